@@ -1,0 +1,66 @@
+// Package status holds the errors that every Oriel package returns.
+//
+// Test for a kind of failure with [errors.Is] and a sentinel. Use [errors.As]
+// with [*Error] to learn which rank was at fault.
+package status
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+)
+
+// The kinds of failure.
+var (
+	// ErrInvalid is a bad argument, setting or call order.
+	ErrInvalid = errors.New("invalid")
+	// ErrOutOfRange is a rank, offset or length outside the job or window.
+	ErrOutOfRange = errors.New("out of range")
+	// ErrMismatch means that ranks disagree on a collective's kind, type, size or root.
+	ErrMismatch = errors.New("mismatch")
+	// ErrTruncated is a message larger than its receive buffer.
+	ErrTruncated = errors.New("message truncated")
+	// ErrPeerFailed means that a peer died, was cut off or aborted.
+	ErrPeerFailed = errors.New("peer failed")
+	// ErrUnavailable means that there is no such transport, device or permission here.
+	ErrUnavailable = errors.New("unavailable")
+	// ErrLimit means that a stated or system limit was reached.
+	ErrLimit = errors.New("limit reached")
+	// ErrNotCancelable is the result of Cancel on a collective or on a transfer under way.
+	ErrNotCancelable = errors.New("not cancelable")
+	// ErrClosed is the result of using something that was closed or freed.
+	ErrClosed = errors.New("closed")
+)
+
+// Error says which operation failed, towards whom and over what. It wraps one
+// of this package's sentinels or the context's error.
+type Error struct {
+	Op        string // such as "put" or "barrier"
+	Rank      int    // the rank at fault, in the whole job even after Split, or -1
+	Transport string // empty where no transport was involved
+	Err       error
+}
+
+// Error reads as action, object and cause: "put: rank 3 over tcp: peer failed: ...".
+func (e *Error) Error() string {
+	var parts, whom []string
+	if e.Op != "" {
+		parts = append(parts, e.Op)
+	}
+	if e.Rank >= 0 {
+		whom = append(whom, "rank "+strconv.Itoa(e.Rank))
+	}
+	if e.Transport != "" {
+		whom = append(whom, "over "+e.Transport)
+	}
+	if whom != nil {
+		parts = append(parts, strings.Join(whom, " "))
+	}
+	if e.Err != nil {
+		parts = append(parts, e.Err.Error())
+	}
+	return strings.Join(parts, ": ")
+}
+
+// Unwrap returns the cause.
+func (e *Error) Unwrap() error { return e.Err }
