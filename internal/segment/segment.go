@@ -1,0 +1,182 @@
+// Package segment manages memory outside the Go heap, and its sharing with
+// other processes on this host.
+package segment
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+const (
+	// maxSize is beyond any machine, and leaves room to round up to a page.
+	maxSize = math.MaxInt / 2
+
+	readWrite = unix.PROT_READ | unix.PROT_WRITE
+)
+
+// A Segment is a counted reference to a range of mapped memory. It is safe for
+// concurrent use. The garbage collector never unmaps one.
+type Segment struct {
+	bytes []byte // what the user sees
+	pages []byte // the whole mapping; nil for an empty segment
+
+	mu   sync.RWMutex
+	fd   int // -1 if there is none
+	refs int
+}
+
+// New returns size bytes of zeroed, page-aligned memory. Where the system
+// allows it, a shareable segment has a descriptor that peers can pass to [Map].
+//
+// The memory is reserved before New returns, so touching it cannot fail. A size
+// beyond what is available is [status.ErrLimit].
+func New(size int, shareable bool) (*Segment, error) {
+	if size < 0 {
+		return nil, fmt.Errorf("%w: allocate %d bytes: the size is negative", status.ErrInvalid, size)
+	}
+	if size > maxSize {
+		return nil, fmt.Errorf("%w: allocate %d bytes: more than the address space", status.ErrLimit, size)
+	}
+	s := &Segment{fd: -1, refs: 1}
+	if err := s.allocate(size, shareable); err != nil {
+		return nil, errors.Join(fmt.Errorf("allocate %d bytes: %w", size, err), s.Close())
+	}
+	if s.fd >= 0 && size > 0 {
+		shared.add(s)
+	}
+	return s, nil
+}
+
+// Bytes returns the memory. It must not be touched after the last Close.
+func (s *Segment) Bytes() []byte { return s.bytes }
+
+// Fd returns the descriptor that peers can map, or -1. The segment owns it.
+// Where Retire or Close may run meanwhile, use [Segment.WithFd].
+func (s *Segment) Fd() int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.fd
+}
+
+// WithFd calls use with the descriptor, which stays open until use returns.
+// A segment that has none gives [status.ErrInvalid].
+func (s *Segment) WithFd(use func(fd int) error) error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.fd < 0 {
+		return fmt.Errorf("%w: the segment is private, retired or closed", status.ErrInvalid)
+	}
+	return use(s.fd)
+}
+
+// Retire lets go of the memory and the descriptor but keeps the addresses until
+// the last Close, so that loads and stores that race with it never fault. It
+// affects every reference in this process, and no other process.
+func (s *Segment) Retire() {
+	shared.remove(s)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.refs == 0 {
+		return
+	}
+	if s.pages != nil {
+		// If the kernel refuses, the old pages serve until Close.
+		_ = overlay(s.pages)
+	}
+	s.closeFd()
+}
+
+// Close drops a reference. The last one unmaps the memory.
+func (s *Segment) Close() error {
+	s.mu.Lock()
+	if s.refs == 0 {
+		s.mu.Unlock()
+		return fmt.Errorf("%w: segment", status.ErrClosed)
+	}
+	s.refs--
+	last := s.refs == 0
+	if last {
+		s.closeFd()
+	}
+	s.mu.Unlock()
+	if !last || s.pages == nil {
+		return nil
+	}
+	// The index must forget the addresses before the kernel can reuse them.
+	shared.remove(s)
+	return os.NewSyscallError("munmap", unmap(s.pages))
+}
+
+// retain adds a reference, unless the segment can no longer be shared.
+func (s *Segment) retain() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.fd < 0 {
+		return false
+	}
+	s.refs++
+	return true
+}
+
+func (s *Segment) closeFd() {
+	if s.fd >= 0 {
+		_ = unix.Close(s.fd) // nothing is buffered, so nothing can be lost
+		s.fd = -1
+	}
+}
+
+// mmap maps size bytes at any offset of fd, or anonymous memory if fd is -1.
+// The slice is sound because it spans exactly what the kernel mapped.
+func (s *Segment) mmap(fd, offset, size, prot int) error {
+	if size == 0 {
+		s.bytes = []byte{}
+		return nil
+	}
+	flags := unix.MAP_SHARED
+	if fd < 0 {
+		flags = unix.MAP_PRIVATE | unix.MAP_ANON
+	}
+	skip := offset % os.Getpagesize()
+	end := skip + size
+	p, err := unix.MmapPtr(fd, int64(offset-skip), nil, uintptr(end), prot, flags)
+	if err != nil {
+		return failure("mmap", err)
+	}
+	s.pages = unsafe.Slice((*byte)(p), end)
+	s.bytes = s.pages[skip:]
+	return nil
+}
+
+// overlay replaces a mapping with untouched private pages in one step.
+// MAP_FIXED is sound because the caller owns the whole range.
+func overlay(pages []byte) error {
+	const flags = unix.MAP_FIXED | unix.MAP_PRIVATE | unix.MAP_ANON | unix.MAP_NORESERVE
+	_, err := unix.MmapPtr(-1, 0, unsafe.Pointer(&pages[0]), uintptr(len(pages)), readWrite, flags)
+	return err
+}
+
+// unmap is sound because pages came from mmap and has no reference left.
+func unmap(pages []byte) error {
+	return unix.MunmapPtr(unsafe.Pointer(&pages[0]), uintptr(len(pages)))
+}
+
+// failure gives a system call's error its sentinel, and names the limit to raise.
+func failure(call string, err error) error {
+	switch {
+	case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE):
+		return fmt.Errorf("%w: %s: %w: raise `ulimit -n`", status.ErrLimit, call, err)
+	case errors.Is(err, unix.EFBIG):
+		return fmt.Errorf("%w: %s: %w: raise `ulimit -f`", status.ErrLimit, call, err)
+	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EAGAIN):
+		return fmt.Errorf("%w: %s: %w: check free memory, `ulimit -v` and vm.max_map_count", status.ErrLimit, call, err)
+	}
+	return fmt.Errorf("%w: %s: %w", status.ErrUnavailable, call, err)
+}

@@ -1,0 +1,111 @@
+// Package transport is the contract between the engine and the media that
+// carry its bytes.
+//
+// A transport must offer one thing, a reliable ordered stream that never
+// blocks ([Conn]). Whatever else it does natively is an optional interface on
+// its Conn, which the engine looks for once, when it connects.
+package transport
+
+import (
+	"context"
+	"net"
+
+	"github.com/oriel-hpc/oriel/internal/segment"
+)
+
+// A Transport makes connections over one medium. It is safe for concurrent use.
+//
+// Every connection starts as a socket, on which the engine runs its handshake.
+// Only a socket whose peer has proved the secret reaches Open.
+type Transport interface {
+	Name() string
+
+	// Devices lists what the transport would use on this host.
+	Devices() []Device
+
+	// Listen accepts sockets. With oneHost, nothing outside this host can reach it.
+	Listen(oneHost bool) (Listener, error)
+
+	// Dial tries the places that a Listener's address names, and returns the
+	// first socket on which greet succeeds. It closes the others. Its error
+	// gives each place with its reason, and wraps the errors of greet.
+	Dial(ctx context.Context, address []byte, greet func(net.Conn) error) (net.Conn, error)
+
+	// Open turns a greeted socket into a Conn. Both ends call it, and dialed is
+	// true at one. It owns the socket from then on, also when it fails.
+	Open(ctx context.Context, socket net.Conn, dialed bool) (Conn, error)
+
+	// Close releases what the transport holds, once its Conns are closed.
+	Close() error
+}
+
+// A Listener accepts the sockets of one worker.
+type Listener interface {
+	net.Listener
+
+	// Address is what a peer passes to Dial.
+	Address() []byte
+}
+
+// A Device is one way out of this process that a transport can use.
+type Device struct {
+	Name   string // such as "eth0" or "memory"
+	Detail string // addresses, limits and the like, for people
+}
+
+// A Conn is a reliable, ordered stream of bytes in each direction. No method
+// blocks, and Send and Recv do not allocate in steady state.
+//
+// It has a sending side (Send) and a receiving side (Recv, Arm, Notice). The
+// engine makes one call at a time on each side, from any goroutine, and none
+// during or after Close.
+type Conn interface {
+	// Send takes as many bytes of bufs as there is room for, which may be
+	// none. It keeps no reference to them and does not change bufs.
+	Send(bufs [][]byte) (int, error)
+
+	// Recv returns the next bytes of the stream, or none if none have arrived.
+	// They are valid until the next Recv. If the caller knows where the next
+	// bytes belong it passes that place as into, and the Conn may return a
+	// prefix of into to save a copy. Once the peer has gone and all that it sent
+	// has been returned, the error is io.EOF or a more exact cause.
+	Recv(into []byte) ([]byte, error)
+
+	// Arm prepares for sleep: afterwards the descriptor becomes ready when
+	// there is something to receive or, if sending is set, room to send. It
+	// reports false if that is so already, and the caller must not sleep.
+	Arm(sending bool) bool
+
+	// Notice consumes whatever made the descriptor readable, if that was not
+	// the stream itself. A departure seen here is reported by Recv.
+	Notice()
+
+	Traits() Traits
+
+	// Close ends the stream. Bytes that Send took still reach a peer that reads on.
+	Close() error
+}
+
+// Traits tells the engine how to wait for a Conn. They never change.
+type Traits struct {
+	// Descriptor becomes readable as Arm describes, and whenever the peer has
+	// gone. It is not in Go's poller. It is -1 for a Conn that only the engine's
+	// own Send can make ready.
+	Descriptor int
+
+	// Socket is set if Descriptor carries the stream itself: Recv and Send are
+	// system calls, so it pays to batch, and room to send shows as writability.
+	// Otherwise an idle Recv is a load from memory.
+	Socket bool
+}
+
+// A Mapper is a Conn whose peer can map this process's segments. Its methods
+// may be called at any time before Close, from any goroutine.
+type Mapper interface {
+	// Share hands a segment to the peer, and returns the token to claim it by.
+	Share(s *segment.Segment) (token uint64, err error)
+
+	// Claim takes a segment whose Share has returned. Each token is claimed
+	// once, and the caller closes the descriptor.
+	Claim(token uint64) (fd int, err error)
+}
