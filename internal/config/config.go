@@ -1,0 +1,135 @@
+// Package config holds the settings. One table drives their parsing, their
+// help and their dumps.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/oriel-hpc/oriel/ucs/status"
+	"github.com/oriel-hpc/oriel/ucs/threadmode"
+)
+
+const (
+	prefix     = "ORIEL_"
+	sitePrefix = "UCX_"
+
+	sourceDefault = "default"
+
+	// maxValue bounds a value, and the contents of the secret's file, in bytes.
+	maxValue = 4096
+)
+
+// Options is what a program's ucp.Option functions fill in.
+type Options struct {
+	Level     threadmode.Level // zero for the default
+	Overrides []Override
+}
+
+// An Override sets what ORIEL_<Name> sets, and wins over the environment. Name
+// may be in any letter case, with or without the prefix.
+type Override struct{ Name, Value string }
+
+// Settings are the values in force. They do not change after Load.
+type Settings struct {
+	TLS             List // of self, shm, tcp and rdma; the caller uses self whatever it says
+	NetDevices      List
+	LogLevel        slog.Level
+	ThreadCheck     bool
+	TeardownTimeout time.Duration
+	PeerTimeout     time.Duration
+	Secret          []byte // from SECRET or SECRET_FILE, or nil
+	SpinTime        time.Duration
+	ShmRingSize     int
+	Log             *slog.Logger
+
+	secretFile string
+	sources    map[string]string // by setting's name, where its value came from
+}
+
+// Load reads the settings from overrides, of which the last for a name counts,
+// then the environment, then the defaults. Its errors wrap status.ErrInvalid.
+func Load(overrides []Override) (*Settings, error) {
+	chosen, err := byName(overrides)
+	if err != nil {
+		return nil, err
+	}
+	s := &Settings{sources: make(map[string]string)}
+	for _, row := range table {
+		if err := s.load(row, chosen); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.loadSecretFile(); err != nil {
+		return nil, err
+	}
+	s.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: s.LogLevel}))
+	warnOfUnknown(s.Log, os.Environ())
+	return s, nil
+}
+
+// byName keys overrides by their names in the table.
+func byName(overrides []Override) (map[string]string, error) {
+	chosen := make(map[string]string)
+	for _, o := range overrides {
+		name := canonical(o.Name)
+		if !known(name) {
+			return nil, fmt.Errorf("%w: no setting is named %.64q: the nearest is %s", status.ErrInvalid, o.Name, nearest(name))
+		}
+		chosen[name] = o.Value
+	}
+	// These are two ways to give one value, so a program that uses either
+	// overrides both in the environment.
+	if strings.TrimSpace(chosen[nameSecret]+chosen[nameSecretFile]) != "" {
+		for _, name := range []string{nameSecret, nameSecretFile} {
+			if _, ok := chosen[name]; !ok {
+				chosen[name] = ""
+			}
+		}
+	}
+	return chosen, nil
+}
+
+// errUnset is a parser's word for a value that says nothing, such as a list
+// with no names.
+var errUnset = errors.New("unset")
+
+// load sets one setting from the first source that has something to say.
+func (s *Settings) load(row setting, chosen map[string]string) error {
+	type source struct {
+		name, text string
+		parse      func(*Settings, string) error
+	}
+	sources := []source{{prefix + row.name, os.Getenv(prefix + row.name), row.parse}}
+	if text, ok := chosen[row.name]; ok {
+		sources[0] = source{"WithSetting " + row.name, text, row.parse}
+	}
+	if row.parseSite != nil {
+		sources = append(sources, source{sitePrefix + row.name, os.Getenv(sitePrefix + row.name), row.parseSite})
+	}
+	sources = append(sources, source{sourceDefault, row.initial, row.parse})
+
+	for _, from := range sources {
+		text := strings.TrimSpace(from.text)
+		if text == "" {
+			continue
+		}
+		if len(text) > maxValue {
+			return fmt.Errorf("%w: %s is %d bytes long: the limit is %d", status.ErrInvalid, from.name, len(text), maxValue)
+		}
+		err := from.parse(s, text)
+		if errors.Is(err, errUnset) {
+			continue
+		}
+		if err != nil {
+			return fmt.Errorf("%w: %s=%.80q: %w: want %s", status.ErrInvalid, from.name, text, err, row.accepts)
+		}
+		s.sources[row.name] = from.name
+		break
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package config
+
+import (
+	"errors"
+	"log/slog"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// maxTime is far enough from overflow that users of a time may add it to a
+// clock or multiply it by a small number.
+const maxTime = 8760 * time.Hour
+
+var (
+	errNegative = errors.New("negative")
+	errTooSmall = errors.New("too small")
+	errTooLarge = errors.New("too large")
+)
+
+func parseBool(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "y", "yes", "on", "true", "1":
+		return true, nil
+	case "n", "no", "off", "false", "0":
+		return false, nil
+	}
+	return false, errors.New("neither yes nor no")
+}
+
+func formatBool(b bool) string {
+	if b {
+		return "y"
+	}
+	return "n"
+}
+
+// parseLogLevel also takes UCX's commoner levels, as the nearest of slog's.
+func parseLogLevel(text string) (slog.Level, error) {
+	switch strings.ToLower(text) {
+	case "error", "fatal":
+		return slog.LevelError, nil
+	case "warn", "warning":
+		return slog.LevelWarn, nil
+	case "info", "diag":
+		return slog.LevelInfo, nil
+	case "debug", "trace":
+		return slog.LevelDebug, nil
+	}
+	return 0, errors.New("no such level")
+}
+
+func formatLogLevel(l slog.Level) string { return strings.ToLower(l.String()) }
+
+func parsePath(text string) (string, error) { return text, nil }
+func formatPath(path string) string         { return path }
+
+var quantity = regexp.MustCompile(`^([-+]?(?:\d+\.?\d*|\.\d+))\s*(\pL*)$`)
+
+// splitUnit cuts "1.5 MB" into "1.5" and "mb".
+func splitUnit(text string) (number, unit string, ok bool) {
+	m := quantity.FindStringSubmatch(text)
+	if m == nil {
+		return "", "", false
+	}
+	return m[1], strings.ToLower(m[2]), true
+}
+
+func parseTime(text string) (time.Duration, error) {
+	if number, unit, ok := splitUnit(text); ok {
+		if unit == "" {
+			unit = "s"
+		}
+		text = number + unit
+	}
+	d, err := time.ParseDuration(strings.ToLower(text))
+	switch {
+	case err != nil:
+		return 0, errors.New("not a time in range")
+	case d < 0:
+		return 0, errNegative
+	case d > maxTime:
+		return 0, errTooLarge
+	}
+	return d, nil
+}
+
+func parseTimeout(text string) (time.Duration, error) {
+	d, err := parseTime(text)
+	if err == nil && d == 0 {
+		return 0, errTooSmall
+	}
+	return d, err
+}
+
+// formatTime writes ASCII that a shell passes on unchanged, and whole seconds
+// as users write them: 60s, not 1m0s.
+func formatTime(d time.Duration) string {
+	if d%time.Second == 0 {
+		return strconv.FormatInt(int64(d/time.Second), 10) + "s"
+	}
+	return strings.Replace(d.String(), "µ", "u", 1)
+}
+
+var sizeShifts = map[string]int{
+	"": 0, "b": 0,
+	"k": 10, "kb": 10, "kib": 10,
+	"m": 20, "mb": 20, "mib": 20,
+	"g": 30, "gb": 30, "gib": 30,
+}
+
+// powerOfTwo returns a parser of sizes from least to most.
+func powerOfTwo(least, most int) func(string) (int, error) {
+	return func(text string) (int, error) {
+		number, unit, ok := splitUnit(text)
+		shift, isUnit := sizeShifts[unit]
+		if !ok || !isUnit {
+			return 0, errors.New("not a size")
+		}
+		size, err := strconv.ParseFloat(number, 64)
+		size = math.Ldexp(size, shift)
+		switch fraction, _ := math.Frexp(size); {
+		case size < 0:
+			return 0, errNegative
+		case err != nil || size > float64(most):
+			return 0, errTooLarge
+		case size < float64(least):
+			return 0, errTooSmall
+		case fraction != 0.5:
+			return 0, errors.New("not a power of two")
+		}
+		return int(size), nil
+	}
+}
+
+func formatSize(size int) string {
+	unit := ""
+	for _, next := range []string{"k", "m", "g"} {
+		if size == 0 || size%1024 != 0 {
+			break
+		}
+		size, unit = size/1024, next
+	}
+	return strconv.Itoa(size) + unit
+}

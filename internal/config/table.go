@@ -1,0 +1,127 @@
+package config
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/oriel-hpc/oriel/internal/race"
+)
+
+// A setting is one row of the table.
+type setting struct {
+	name    string
+	initial string // the default, as a user would write it
+	accepts string // completes "want ..."
+	help    string
+	value
+	parseSite func(*Settings, string) error // reads UCX_<name>; nil where that does not apply
+}
+
+// A value moves one field of Settings from and to text. The text given to parse
+// is trimmed and not empty.
+type value struct {
+	parse  func(*Settings, string) error
+	format func(*Settings) string
+}
+
+func field[T any](at func(*Settings) *T, parse func(string) (T, error), format func(T) string) value {
+	return value{
+		parse: func(s *Settings, text string) error {
+			v, err := parse(text)
+			if err == nil {
+				*at(s) = v
+			}
+			return err
+		},
+		format: func(s *Settings) string { return format(*at(s)) },
+	}
+}
+
+const (
+	nameSecret     = "SECRET"
+	nameSecretFile = "SECRET_FILE"
+
+	acceptsTimeout = "a time above 0 and up to 8760h, such as 500ms, 2m or a number of seconds"
+)
+
+func tls(s *Settings) *List        { return &s.TLS }
+func netDevices(s *Settings) *List { return &s.NetDevices }
+
+var table = []setting{
+	{
+		name:    "TLS",
+		initial: "all",
+		accepts: "a comma list of self, shm, tcp, rdma or all, with one leading ^ to negate it",
+		help: "The transports that may be used. Each pair of ranks takes the best one that works.\n" +
+			"A rank always reaches itself, whatever the list says.",
+		value:     field(tls, parseTransports, List.String),
+		parseSite: field(tls, parseSiteTransports, List.String).parse,
+	},
+	{
+		name:    "NET_DEVICES",
+		initial: "all",
+		accepts: "a comma list of devices, such as eth0 or mlx5_0:1, or all, with one leading ^ to negate it",
+		help: "The network devices that may be used.\n" +
+			"A name without a port stands for all of the device's ports.",
+		value:     field(netDevices, parseDevices, List.String),
+		parseSite: field(netDevices, parseDevices, List.String).parse,
+	},
+	{
+		name:    "LOG_LEVEL",
+		initial: "warn",
+		accepts: "error, warn, info or debug",
+		help:    "The least severe messages that are written to standard error.",
+		value:   field(func(s *Settings) *slog.Level { return &s.LogLevel }, parseLogLevel, formatLogLevel),
+	},
+	{
+		name:    "THREAD_CHECK",
+		initial: formatBool(race.Enabled),
+		accepts: "y or n",
+		help: "Whether a call that breaks the thread level returns threadmode.ErrViolation.\n" +
+			"It is on by default in a build with -race.",
+		value: field(func(s *Settings) *bool { return &s.ThreadCheck }, parseBool, formatBool),
+	},
+	{
+		name:    "TEARDOWN_TIMEOUT",
+		initial: "60s",
+		accepts: acceptsTimeout,
+		help:    "How long a rank that closes the job waits for the others to close it.",
+		value:   field(func(s *Settings) *time.Duration { return &s.TeardownTimeout }, parseTimeout, formatTime),
+	},
+	{
+		name:    "PEER_TIMEOUT",
+		initial: "30s",
+		accepts: acceptsTimeout,
+		help:    "How long a peer may fail to answer before it counts as failed.",
+		value:   field(func(s *Settings) *time.Duration { return &s.PeerTimeout }, parseTimeout, formatTime),
+	},
+	{
+		name:    nameSecret,
+		accepts: "text of up to 4096 bytes",
+		help: "The secret that a peer must prove it knows. Space around it is dropped.\n" +
+			"It is never shown in a dump, an error or a log.",
+		value: field(func(s *Settings) *[]byte { return &s.Secret }, parseSecret, formatSecret),
+	},
+	{
+		name:    nameSecretFile,
+		accepts: "the path of a regular file that holds the secret, in up to 4096 bytes",
+		help: "A file to read the secret from. Space and line ends around it are dropped.\n" +
+			"Set this or SECRET, not both.",
+		value: field(func(s *Settings) *string { return &s.secretFile }, parsePath, formatPath),
+	},
+	{
+		name:    "SPIN_TIME",
+		initial: "200us",
+		accepts: "a time from 0 to 8760h, such as 50us, 1ms or a number of seconds",
+		help: "How long a waiter polls before it sleeps.\n" +
+			"Longer saves the cost of waking; 0 leaves the processor to others.",
+		value: field(func(s *Settings) *time.Duration { return &s.SpinTime }, parseTime, formatTime),
+	},
+	{
+		name:    "SHM_RING_SIZE",
+		initial: "256k",
+		accepts: "a power of two from 16k to 64m",
+		help:    "The size of each ring that carries messages between two ranks on one host.",
+		value:   field(func(s *Settings) *int { return &s.ShmRingSize }, powerOfTwo(16<<10, 64<<20), formatSize),
+	},
+}
