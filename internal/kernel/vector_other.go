@@ -1,3 +1,5 @@
+//go:build !amd64
+
 package kernel
 
 // InUse names the kernels that this process runs: "avx2" or "portable".
