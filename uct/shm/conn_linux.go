@@ -1,0 +1,115 @@
+package shm
+
+import (
+	"fmt"
+	"io"
+	"sync/atomic"
+
+	"github.com/oriel-hpc/oriel/internal/segment"
+	"github.com/oriel-hpc/oriel/internal/transport"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+var errGone = fmt.Errorf("%w: it closed the connection or died", status.ErrPeerFailed)
+
+// A conn is a pair of rings and the socket beside them. Its two sides may run
+// on different cores, so each has cache lines of its own.
+type conn struct {
+	link
+	rings *segment.Segment
+	_     [lineSize]byte
+
+	out     writer
+	written atomic.Uint64 // out.at, for Arm
+	_       [lineSize]byte
+
+	in reader
+	_  [lineSize]byte
+}
+
+var _ transport.Mapper = (*conn)(nil)
+
+func newConn(fd int, rings *segment.Segment, order int, dialed bool) *conn {
+	c := &conn{link: link{fd: fd}, rings: rings}
+	c.out.ring = layOut(rings.Bytes(), order)
+	c.in.ring = layOut(rings.Bytes()[ringBytes(order):], order)
+	if !dialed {
+		c.out.ring, c.in.ring = c.in.ring, c.out.ring
+	}
+	return c
+}
+
+func (c *conn) Send(bufs [][]byte) (sent int, err error) {
+	if c.gone.Load() {
+		return 0, errGone
+	}
+	total := 0
+	for _, b := range bufs {
+		total += len(b)
+	}
+	// A reader that keeps up must not hold the caller here for a whole transfer.
+	total = min(total, len(c.out.bulk))
+	src := source{rest: bufs}
+	for sent < total {
+		var n int
+		if n, err = c.out.write(&src, total-sent); n == 0 {
+			break
+		}
+		sent += n
+		if disarm(&c.out.readerAsleep) {
+			c.wakePeer()
+		}
+	}
+	if sent > 0 {
+		c.written.Store(c.out.at.pack())
+	}
+	return sent, err
+}
+
+func (c *conn) Recv([]byte) ([]byte, error) {
+	if c.in.due {
+		c.in.release()
+		if disarm(&c.in.writerAsleep) {
+			c.wakePeer()
+		}
+	}
+	// The order matters: all that a peer wrote is in the ring before it is gone.
+	gone := c.gone.Load()
+	piece, err := c.in.read()
+	if gone && piece == nil && err == nil {
+		return nil, io.EOF
+	}
+	return piece, err
+}
+
+func (c *conn) Arm(sending bool) bool {
+	// The first look spares the peer a system call when there will be no sleep.
+	if c.ready(sending) {
+		return false
+	}
+	raise(&c.in.readerAsleep)
+	if sending {
+		raise(&c.out.writerAsleep)
+	}
+	return !c.ready(sending)
+}
+
+func (c *conn) ready(sending bool) bool {
+	return c.in.pending() || c.gone.Load() || sending && c.out.hasRoom(unpack(c.written.Load()))
+}
+
+// raise sets a flag, leaving its line in the peer's cache if it is set already.
+func raise(flag *atomic.Uint32) {
+	if flag.Load() == 0 {
+		flag.Store(1)
+	}
+}
+
+func (c *conn) Traits() transport.Traits { return transport.Traits{Descriptor: c.fd} }
+
+func (c *conn) Close() error {
+	if !c.hangUp() {
+		return nil
+	}
+	return c.rings.Close()
+}

@@ -1,0 +1,7 @@
+// Package shm is the transport between processes of one Linux host.
+//
+// A connection is one sealed memfd, which holds a ring for each direction, and
+// the abstract Unix socket that it was passed over. Neither has a name in any
+// file system, so nothing outlives the processes. The socket also wakes a
+// sleeping peer, carries the descriptors of segments, and reports a peer's death.
+package shm

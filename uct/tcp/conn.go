@@ -1,0 +1,98 @@
+package tcp
+
+import (
+	"io"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/oriel-hpc/oriel/internal/race"
+	"github.com/oriel-hpc/oriel/internal/transport"
+	"github.com/oriel-hpc/oriel/internal/transport/socket"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+const (
+	// maxTransfer bounds one system call, which the scheduler cannot preempt.
+	maxTransfer = 1 << 20
+
+	// minDirect is the smallest destination worth a read of its own. Below it, a
+	// copy costs less than the extra call for the bytes that follow.
+	minDirect = 8 << 10
+
+	// The receive buffer grows from minBuffer to maxBuffer as reads fill it.
+	minBuffer, maxBuffer = 1 << 10, 64 << 10
+)
+
+// A conn is a non-blocking socket that is not in Go's poller.
+type conn struct {
+	fd      int
+	closing *lingerers
+	closed  bool
+
+	out sender // the sending side's
+
+	// The receiving side's.
+	buffer []byte
+	roomy  bool  // the last read into buffer did not fill it
+	ended  error // what ended the stream; the kernel says so only once
+}
+
+func (c *conn) Send(bufs [][]byte) (int, error) {
+	race.Sync()
+	for {
+		n, errno := c.out.send(c.fd, bufs)
+		switch {
+		case errno == 0:
+			return n, nil
+		case errno == unix.EAGAIN:
+			return 0, nil
+		case errno != unix.EINTR:
+			return 0, socket.Failure(status.ErrPeerFailed, errno)
+		}
+	}
+}
+
+func (c *conn) Recv(into []byte) ([]byte, error) {
+	direct := len(into) >= minDirect
+	if direct {
+		into = into[:min(len(into), maxTransfer)]
+	} else {
+		if !c.roomy && len(c.buffer) < maxBuffer {
+			c.buffer, c.roomy = make([]byte, max(minBuffer, 4*len(c.buffer))), true
+		}
+		into = c.buffer
+	}
+	for c.ended == nil {
+		n, errno := receive(c.fd, into)
+		switch {
+		case errno == 0 && n > 0:
+			race.Sync()
+			if !direct {
+				c.roomy = n < len(into)
+			}
+			return into[:n], nil
+		case errno == 0:
+			c.ended = io.EOF
+		case errno == unix.EAGAIN:
+			return nil, nil
+		case errno != unix.EINTR:
+			c.ended = socket.Failure(status.ErrPeerFailed, errno)
+		}
+	}
+	return nil, c.ended
+}
+
+// Arm has nothing to do: the socket stays ready for as long as there is work.
+func (*conn) Arm(bool) bool { return true }
+
+func (*conn) Notice() {}
+
+func (c *conn) Traits() transport.Traits { return transport.Traits{Descriptor: c.fd, Socket: true} }
+
+func (c *conn) Close() error {
+	if !c.closed {
+		c.closed = true
+		c.closing.close(c.fd)
+	}
+	return nil
+}
