@@ -1,0 +1,176 @@
+package control
+
+import (
+	"fmt"
+	"io"
+	"sync"
+)
+
+const (
+	maxOpen = 64      // jobs that one rank belongs to at once
+	maxJobs = 1 << 16 // jobs that some rank has joined and another has yet to leave
+)
+
+// An Observer hears of trouble before any rank does, so the order of its calls
+// tells causes from their effects.
+type Observer interface {
+	// Aborted reports the first abort of a job. It must not block or call the Hub.
+	Aborted(rank int, cause string)
+
+	// Lost reports a connection that ended without Leave, and returns the cause
+	// to give the other ranks. It may take a moment to find out.
+	Lost(rank int) string
+}
+
+// A Hub is the rendezvous of a fixed set of ranks. The k-th connection of each
+// rank belongs to the k-th job, which keeps ranks in step with no barrier.
+type Hub struct {
+	size     int
+	observer Observer // may be nil
+
+	mu     sync.Mutex
+	jobs   map[int]*job // by their place in the sequence
+	joined []int        // by rank, how many jobs it has joined
+	open   []int        // by rank, how many of those it is still in
+	ended  []*Message   // in the order in which ranks ended
+	gone   []bool       // by rank, whether it is in ended
+}
+
+// NewHub returns a Hub for size ranks. The observer may be nil.
+func NewHub(size int, observer Observer) *Hub {
+	return &Hub{
+		size:     size,
+		observer: observer,
+		jobs:     make(map[int]*job),
+		joined:   make([]int, size),
+		open:     make([]int, size),
+		gone:     make([]bool, size),
+	}
+}
+
+// Serve carries one membership of rank from Hello to its end, and closes conn.
+// A rank that does not read holds up nobody else.
+func (h *Hub) Serve(rank int, conn io.ReadWriteCloser) {
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	defer func() { _ = conn.Close() }()
+
+	in := NewReader(conn)
+	hello, err := in.Read()
+	if err != nil {
+		return
+	}
+	// A member is sent Welcome, Ready or Failed, two notices a rank, and answers.
+	m := &member{rank: rank, conn: conn, outbox: make(chan *Message, 2+2*h.size+MaxFetches)}
+	j, err := h.admit(m, hello)
+	if err != nil {
+		_ = Write(conn, &Message{Kind: Refused, Version: Version, Cause: err.Error()})
+		return
+	}
+	writer.Go(m.write)
+	for {
+		msg, err := in.Read()
+		switch {
+		case err != nil:
+			h.dismiss(j, m, &Message{Kind: Ended, Rank: rank, Cause: h.lost(rank)})
+			return
+		case msg.Kind == Leave:
+			h.dismiss(j, m, nil)
+			return
+		}
+		h.handle(j, m, msg)
+	}
+}
+
+// Ended records that a rank will join no more jobs. Those that it is in learn of
+// its end from its connections, which may still hold a Leave or an Abort.
+func (h *Hub) Ended(rank int, cause string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.gone[rank] {
+		return
+	}
+	notice := &Message{Kind: Ended, Rank: rank, Cause: cause}
+	h.gone[rank] = true
+	h.ended = append(h.ended, notice)
+	for _, j := range h.jobs {
+		if j.seq >= h.joined[rank] {
+			j.announce(notice)
+			h.release(j)
+		}
+	}
+}
+
+func (h *Hub) lost(rank int) string {
+	if h.observer == nil {
+		return "ended without leaving the job"
+	}
+	return h.observer.Lost(rank)
+}
+
+func (h *Hub) admit(m *member, hello *Message) (*job, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	seq := h.joined[m.rank]
+	j := h.jobs[seq]
+	switch {
+	case hello.Kind != Hello || hello.Version != Version:
+		return nil, fmt.Errorf("the program speaks version %d of the control protocol and the launcher version %d: "+
+			"build both from one release", hello.Version, Version)
+	case h.gone[m.rank]:
+		return nil, fmt.Errorf("the process that was started as rank %d has ended", m.rank)
+	case h.open[m.rank] == maxOpen:
+		return nil, fmt.Errorf("rank %d is in %d jobs, which is the limit: close one first", m.rank, maxOpen)
+	case j == nil && len(h.jobs) == maxJobs:
+		return nil, fmt.Errorf("rank %d is %d jobs ahead of another, which is the limit", m.rank, maxJobs)
+	case j == nil:
+		j = newJob(seq, h.size, h.ended)
+		h.jobs[seq] = j
+	}
+	h.joined[m.rank]++
+	h.open[m.rank]++
+	j.add(m)
+	return j, nil
+}
+
+func (h *Hub) handle(j *job, m *member, msg *Message) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch msg.Kind {
+	case Publish:
+		j.publish(m.rank, msg.Data)
+	case Fetch:
+		m.send(&Message{Kind: Address, Rank: msg.Rank, Data: j.addresses[msg.Rank]})
+	case Abort:
+		if m.aborted {
+			return
+		}
+		if !j.aborted && h.observer != nil {
+			h.observer.Aborted(m.rank, msg.Cause)
+		}
+		m.aborted, j.aborted = true, true
+		j.announce(&Message{Kind: Aborted, Rank: m.rank, Cause: msg.Cause})
+	}
+}
+
+// dismiss ends a membership. The notice is nil if the member left in good order.
+func (h *Hub) dismiss(j *job, m *member, notice *Message) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(j.members, m.rank)
+	close(m.outbox)
+	h.open[m.rank]--
+	if notice != nil {
+		j.announce(notice)
+	} else {
+		j.settle(&Message{Kind: Failed, Rank: m.rank, Cause: "left the job before it had started"})
+	}
+	h.release(j)
+}
+
+// release counts one more rank as done with j.
+func (h *Hub) release(j *job) {
+	if j.awaited--; j.awaited == 0 {
+		delete(h.jobs, j.seq)
+	}
+}

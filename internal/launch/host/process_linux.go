@@ -1,0 +1,35 @@
+package host
+
+import (
+	"net"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// ownGroup starts a process as the leader of a group. The death signal covers the
+// moment before the guard has been told of it.
+func ownGroup() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+}
+
+// executable names this program, even if its file has been removed.
+func executable() (string, error) { return "/proc/self/exe", nil }
+
+// peerGroup returns the process group of the process that made conn, or 0.
+func peerGroup(conn *net.UnixConn) (group int) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0
+	}
+	_ = raw.Control(func(fd uintptr) {
+		cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+		if err != nil || cred.Pid <= 0 {
+			return
+		}
+		if g, err := unix.Getpgid(int(cred.Pid)); err == nil && g > 1 {
+			group = g
+		}
+	})
+	return group
+}

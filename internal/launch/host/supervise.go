@@ -1,0 +1,155 @@
+package host
+
+import (
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/oriel-hpc/oriel/internal/launch/control"
+)
+
+const (
+	// linger is how long a rank's children, such as a tee, may write after its end.
+	linger = 500 * time.Millisecond
+
+	// statusWait is how long the news of a lost rank waits for its exit status,
+	// which the kernel gives a little after it closes the rank's sockets.
+	statusWait = 100 * time.Millisecond
+)
+
+// supervise starts the goroutines that look after r.
+func (j *Job) supervise(r *rank) {
+	var output sync.WaitGroup
+	output.Go(func() { j.stdout.forward(r.stdout) })
+	output.Go(func() { j.stderr.forward(r.stderr) })
+	drained := make(chan struct{})
+	j.tasks.Go(func() {
+		output.Wait()
+		close(drained)
+	})
+	j.tasks.Go(func() { j.answerDoor(r) })
+	j.running.Add(1)
+	j.tasks.Go(func() {
+		st := j.reap(r)
+		j.running.Done()
+		closesWithin(drained, linger)
+		j.clear(r)
+		<-drained // the rank's own words come first
+		if !st.OK() && !st.Stopped {
+			j.stderr.printf("rank %d (pid %d) %v", r.id, r.pid, st)
+		}
+	})
+}
+
+// reap waits for r to exit, and tells the other ranks.
+func (j *Job) reap(r *rank) Status {
+	_ = r.cmd.Wait() // ProcessState has the details
+	j.mu.Lock()
+	r.status.set(r.cmd.ProcessState)
+	r.reaped = true
+	st := r.status
+	if !st.OK() {
+		r.noteTrouble()
+		j.fail()
+	}
+	j.mu.Unlock()
+	close(r.exited)
+	j.hub.Ended(r.id, st.String())
+	return st
+}
+
+// clear kills what r has left behind, and bounds every wait for its descriptors,
+// which a process that got away may hold open.
+func (j *Job) clear(r *rank) {
+	j.mu.Lock()
+	r.signal(syscall.SIGKILL)
+	r.cleared = true
+	for conn := range r.members {
+		_ = conn.SetDeadline(time.Now().Add(j.config.Grace))
+	}
+	j.mu.Unlock()
+	j.guard.remove(r.pid)
+	_ = r.door.Close()
+	_ = r.stdout.SetReadDeadline(time.Now())
+	_ = r.stderr.SetReadDeadline(time.Now())
+}
+
+// answerDoor serves each Join of r.
+func (j *Job) answerDoor(r *rank) {
+	for {
+		conn, err := control.Accept(r.door)
+		if err != nil {
+			if !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) {
+				j.report("rank %d cannot join: %v", r.id, classify(err))
+			}
+			_ = r.door.Close() // later calls of Join fail rather than wait
+			return
+		}
+		j.tasks.Go(func() { j.serve(r, conn) })
+	}
+}
+
+func (j *Job) serve(r *rank, conn *net.UnixConn) {
+	group := peerGroup(conn)
+	if group == r.pid || group == syscall.Getpgrp() {
+		group = 0
+	}
+	if group != 0 {
+		j.guard.add(group)
+		defer j.guard.remove(group)
+	}
+	j.mu.Lock()
+	late := r.cleared
+	if !late {
+		r.members[conn] = group
+	}
+	j.mu.Unlock()
+	if late {
+		_ = conn.Close()
+		return
+	}
+	j.hub.Serve(r.id, conn)
+	j.mu.Lock()
+	delete(r.members, conn)
+	j.mu.Unlock()
+}
+
+// noteTrouble dates r's failure. The caller holds Job.mu.
+func (r *rank) noteTrouble() {
+	if r.troubled.IsZero() {
+		r.troubled = time.Now()
+	}
+}
+
+// observer keeps the hub's callbacks out of Job's methods.
+type observer struct{ *Job }
+
+func (o observer) Aborted(id int, cause string) {
+	r := o.ranks[id]
+	o.mu.Lock()
+	r.noteTrouble()
+	r.aborted = true
+	o.mu.Unlock()
+	o.report("rank %d aborted the job: %s", id, cause)
+	o.fail()
+}
+
+func (o observer) Lost(id int) string {
+	r := o.ranks[id]
+	o.mu.Lock()
+	r.noteTrouble()
+	o.mu.Unlock()
+	const deserted = "without leaving the job"
+	if !closesWithin(r.exited, statusWait) {
+		return "ended " + deserted
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if r.status.OK() {
+		return r.status.String() + " " + deserted
+	}
+	return r.status.String()
+}

@@ -1,0 +1,133 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/oriel-hpc/oriel/internal/launch/host"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+const runHelp = `Start N ranks of PROGRAM on this host. PROGRAM is an executable, or a Go package
+folder or file, which is built once. Flags after PROGRAM are the program's.
+
+Each rank gets ORIEL_RANK and ORIEL_SIZE, and rank 0 gets standard input. Lines
+of output up to 1 MiB stay whole. Signals are passed on to every rank; a second
+interrupt, a second or more after the first, kills them.
+
+When a rank fails or aborts, the others have the grace period to end, then get
+SIGTERM, and after another one SIGKILL. The exit status is that of the rank that
+failed first, or 128 plus the signal that killed it.`
+
+func newRunCommand() *cobra.Command {
+	var config host.Config
+	cmd := &cobra.Command{
+		Use:   "run -n N [flags] PROGRAM [ARG...]",
+		Short: "Start the ranks of a job on this host",
+		Long:  runHelp,
+		Example: `  oriel run -n 4 ./examples/hashtable
+  ORIEL_TLS=tcp oriel run -n 2 --keep-going ./server -port 8080`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case !cmd.Flags().Changed("ranks"):
+				return errors.New("the number of ranks is missing: put -n N before PROGRAM")
+			case len(args) == 0:
+				return errors.New("PROGRAM is missing")
+			case config.Grace <= 0:
+				return fmt.Errorf("--grace must be more than 0, not %v", config.Grace)
+			}
+			return host.CheckSize(config.N)
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			config.Path, config.Args = args[0], args[1:]
+			config.Stdin, config.Stdout, config.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+			if host.IsSource(config.Path) {
+				// Until runJob takes over, a signal ends this process, and with it the build.
+				binary, err := host.Build(cmd.Context(), config.Path, config.Stderr)
+				if err != nil {
+					return err
+				}
+				defer binary.Close()
+				config.Path = binary.Path
+			}
+			return runJob(config)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.IntVarP(&config.N, "ranks", "n", 0, fmt.Sprintf("start `N` ranks, from 1 to %d", host.MaxRanks))
+	flags.BoolVar(&config.KeepGoing, "keep-going", false, "let the other ranks run on when one fails")
+	flags.DurationVar(&config.Grace, "grace", host.DefaultGrace, "time for a failed job to end by itself")
+	return cmd
+}
+
+// runJob runs a job to its end, passing signals on. If it fails, the error
+// carries the status to exit with.
+func runJob(config host.Config) error {
+	signals := make(chan os.Signal, 16)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT,
+		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT)
+	if !signal.Ignored(syscall.SIGHUP) { // under nohup, the ranks ignore it too
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	defer signal.Stop(signals)
+
+	job, err := host.Start(config)
+	switch {
+	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
+		return exitError{127, err} // as in a shell
+	case errors.Is(err, status.ErrInvalid):
+		return exitError{126, err}
+	case err != nil:
+		return err
+	}
+	if code := relay(job, signals, config.Grace); code != 0 {
+		return exitError{code: code}
+	}
+	return nil
+}
+
+// relay passes signals to job until it ends, and returns the exit status.
+func relay(job *host.Job, signals <-chan os.Signal, grace time.Duration) int {
+	var (
+		stopSignal syscall.Signal // the first request to end
+		stopTime   time.Time
+		exited     <-chan struct{}
+		giveUp     <-chan time.Time
+	)
+	for {
+		select {
+		case <-job.Done():
+			return job.Wait().Code
+		case <-exited:
+			// Whoever asked for the end must get it, even if nothing reads the output.
+			exited, giveUp = nil, time.After(max(grace, host.DefaultGrace))
+		case <-giveUp:
+			return 128 + int(stopSignal)
+		case s := <-signals:
+			sig, _ := s.(syscall.Signal)
+			isStop := sig == syscall.SIGINT || sig == syscall.SIGTERM
+			switch {
+			case sig == syscall.SIGTSTP:
+				// A rank in a session of its own would not be stopped by SIGTSTP.
+				job.Signal(syscall.SIGSTOP)
+				_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+				continue
+			case isStop && stopSignal == 0:
+				stopSignal, stopTime, exited = sig, time.Now(), job.Exited()
+			case isStop && time.Since(stopTime) >= time.Second:
+				// Sooner than that it is one request, sent to a process and to its group.
+				job.Kill()
+			}
+			job.Signal(sig)
+		}
+	}
+}
