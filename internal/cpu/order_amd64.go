@@ -1,0 +1,20 @@
+package cpu
+
+import (
+	"sync/atomic"
+	"unsafe"
+)
+
+// Fence orders all earlier loads and stores before all later ones. Any locked
+// instruction does that here, and one on the stack contends with nobody.
+func Fence() {
+	var word uint32
+	atomic.StoreUint32(&word, 0)
+}
+
+// StoreRelease stores v after all earlier loads and stores, without the cost
+// of a locked instruction. The word must be outside the race detector's sight.
+//
+// A plain store is enough, since this processor makes stores visible in order
+// and the compiler moves no access past one.
+func StoreRelease(word *atomic.Uint32, v uint32) { *(*uint32)(unsafe.Pointer(word)) = v }

@@ -1,0 +1,17 @@
+//go:build !amd64
+
+package cpu
+
+import "sync/atomic"
+
+// Fence orders all earlier loads and stores before all later ones: those
+// before it precede the store, those after it follow the load, and the two
+// atomic operations keep their order.
+func Fence() {
+	var word uint32
+	atomic.StoreUint32(&word, 0)
+	atomic.LoadUint32(&word)
+}
+
+// StoreRelease stores v after all earlier loads and stores.
+func StoreRelease(word *atomic.Uint32, v uint32) { word.Store(v) }

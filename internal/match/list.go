@@ -1,0 +1,43 @@
+package match
+
+// A node links its owner into a list, with no allocation.
+type node[T any] struct {
+	prev, next *node[T]
+	owner      *T // nil while in no list
+	order      uint64
+}
+
+// A list keeps its nodes in ascending order.
+type list[T any] struct{ head, tail *node[T] }
+
+func (l *list[T]) insert(n *node[T], owner *T) {
+	n.owner, n.prev, n.next = owner, l.tail, nil
+	if l.tail != nil && l.tail.order > n.order {
+		// A node that comes back is old, so its place is near the head.
+		for n.next = l.head; n.next.order < n.order; {
+			n.next = n.next.next
+		}
+		n.prev = n.next.prev
+	}
+	*l.before(n), *l.after(n) = n, n
+}
+
+func (l *list[T]) remove(n *node[T]) {
+	*l.before(n), *l.after(n) = n.next, n.prev
+	n.owner, n.prev, n.next = nil, nil, nil
+}
+
+// before is the link that leads forward to n, and after the one that leads back to it.
+func (l *list[T]) before(n *node[T]) **node[T] {
+	if n.prev == nil {
+		return &l.head
+	}
+	return &n.prev.next
+}
+
+func (l *list[T]) after(n *node[T]) **node[T] {
+	if n.next == nil {
+		return &l.tail
+	}
+	return &n.next.prev
+}

@@ -1,0 +1,129 @@
+package match
+
+import "iter"
+
+// maxIndexes bounds the memory that receives with many different masks can cause.
+const maxIndexes = 16
+
+// A Message is an entry of Messages. Its owner allocates it, and may reuse it
+// once it is removed.
+type Message[T any] struct {
+	Tag    uint64
+	Source uint32
+	Value  T
+	node   node[Message[T]]
+}
+
+// Messages holds the messages that wait for a receive.
+type Messages[T any] struct {
+	all     list[Message[T]]
+	length  int
+	count   uint64
+	indexes map[shape]*index[T] // each built when a search first needs it
+}
+
+// An index lists messages by their key under one shape. Removed messages stay
+// in it until a search passes them, or until they are so many that it is dropped.
+type index[T any] struct {
+	buckets map[Pattern][]entry[T]
+	length  int
+}
+
+type entry[T any] struct {
+	message *Message[T]
+	order   uint64 // differs from the message's once that is removed
+}
+
+func (x *index[T]) add(s shape, m *Message[T]) {
+	key := s.key(m.Tag, m.Source)
+	x.buckets[key] = append(x.buckets[key], entry[T]{m, m.node.order})
+	x.length++
+}
+
+// Add queues a new message.
+func (q *Messages[T]) Add(m *Message[T]) {
+	q.count++
+	q.link(m, q.count)
+	for s, x := range q.indexes {
+		if x.add(s, m); x.length > 2*q.length+short {
+			delete(q.indexes, s)
+		}
+	}
+}
+
+// Reserve gives a message that is never queued a place, for Restore.
+func (q *Messages[T]) Reserve() (place uint64) {
+	q.count++
+	return q.count
+}
+
+// Restore queues a message in the place that Remove or Reserve returned.
+func (q *Messages[T]) Restore(m *Message[T], place uint64) {
+	q.link(m, place)
+	q.indexes = nil
+}
+
+func (q *Messages[T]) link(m *Message[T], order uint64) {
+	m.node.order = order
+	q.all.insert(&m.node, m)
+	q.length++
+}
+
+// Remove takes a queued message out.
+func (q *Messages[T]) Remove(m *Message[T]) (place uint64) {
+	q.all.remove(&m.node)
+	if q.length--; q.length == 0 {
+		q.indexes = nil
+	}
+	place, m.node.order = m.node.order, 0
+	return place
+}
+
+// Find returns the oldest message that matches, or nil.
+func (q *Messages[T]) Find(p Pattern) *Message[T] {
+	n := q.all.head
+	for i := 0; i < short && n != nil; i, n = i+1, n.next {
+		if p.matches(n.owner.Tag, n.owner.Source) {
+			return n.owner
+		}
+	}
+	if n == nil {
+		return nil
+	}
+	x, key := q.index(p.shape()), p.key()
+	for bucket := x.buckets[key]; len(bucket) > 0; bucket, x.length = bucket[1:], x.length-1 {
+		if e := bucket[0]; e.message.node.order == e.order {
+			x.buckets[key] = bucket
+			return e.message
+		}
+	}
+	delete(x.buckets, key)
+	return nil
+}
+
+func (q *Messages[T]) index(s shape) *index[T] {
+	if x := q.indexes[s]; x != nil {
+		return x
+	}
+	if q.indexes == nil || len(q.indexes) == maxIndexes {
+		q.indexes = map[shape]*index[T]{}
+	}
+	x := &index[T]{buckets: map[Pattern][]entry[T]{}}
+	for m := range q.All() {
+		x.add(s, m)
+	}
+	q.indexes[s] = x
+	return x
+}
+
+// All yields the messages, oldest first. The one just yielded may be removed.
+func (q *Messages[T]) All() iter.Seq[*Message[T]] {
+	return func(yield func(*Message[T]) bool) {
+		for n := q.all.head; n != nil; {
+			m := n.owner
+			if n = n.next; !yield(m) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,157 @@
+// Package match pairs messages with receives by tag and source, oldest first.
+//
+// Short queues are scanned. Long ones are hashed once for each distinct mask
+// in use, so a match costs the same however many entries wait. The queues are
+// not safe for concurrent use.
+package match
+
+import (
+	"cmp"
+	"slices"
+)
+
+// short is the length up to which a scan beats a hash.
+const short = 8
+
+// AnySource in a Pattern matches every source.
+const AnySource = 0
+
+// Pattern is what a receive asks for.
+type Pattern struct {
+	Tag, Mask uint64
+	Source    uint32
+}
+
+func (p Pattern) matches(tag uint64, source uint32) bool {
+	return (tag^p.Tag)&p.Mask == 0 && (p.Source == AnySource || p.Source == source)
+}
+
+// A shape is the part of a tag and source that a pattern looks at.
+type shape struct {
+	mask      uint64
+	anySource bool
+}
+
+func (p Pattern) shape() shape { return shape{p.Mask, p.Source == AnySource} }
+
+// key is equal for all patterns of this shape that match, and all that they match.
+func (s shape) key(tag uint64, source uint32) Pattern {
+	if s.anySource {
+		source = AnySource
+	}
+	return Pattern{tag & s.mask, s.mask, source}
+}
+
+func (p Pattern) key() Pattern { return p.shape().key(p.Tag, p.Source) }
+
+// A Receive is an entry of Receives. Its owner allocates it.
+type Receive[T any] struct {
+	Pattern
+	Value T
+	node  node[Receive[T]]
+}
+
+// Receives holds the receives that wait for a message.
+type Receives[T any] struct {
+	few     []*Receive[T] // all older than those in buckets
+	buckets map[Pattern]*list[Receive[T]]
+	shapes  map[shape]int // receives in buckets, by shape
+	count   uint64
+}
+
+// Add queues a new receive.
+func (q *Receives[T]) Add(r *Receive[T]) {
+	q.count++
+	r.node.order = q.count
+	if len(q.few) < short && len(q.buckets) == 0 {
+		q.few = append(q.few, r)
+		return
+	}
+	q.hash(r)
+}
+
+// Restore queues a receive that was taken, in its old place.
+func (q *Receives[T]) Restore(r *Receive[T]) {
+	if r.node.order == 0 {
+		q.Add(r)
+		return
+	}
+	for _, old := range q.few {
+		q.hash(old)
+	}
+	q.few = nil
+	q.hash(r)
+}
+
+func (q *Receives[T]) hash(r *Receive[T]) {
+	if q.buckets == nil {
+		q.buckets, q.shapes = map[Pattern]*list[Receive[T]]{}, map[shape]int{}
+	}
+	bucket := q.buckets[r.key()]
+	if bucket == nil {
+		bucket = new(list[Receive[T]])
+		q.buckets[r.key()] = bucket
+	}
+	bucket.insert(&r.node, r)
+	q.shapes[r.shape()]++
+}
+
+// Take removes and returns the oldest receive that matches, or nil.
+func (q *Receives[T]) Take(tag uint64, source uint32) *Receive[T] {
+	for i, r := range q.few {
+		if r.matches(tag, source) {
+			q.dropFew(i)
+			return r
+		}
+	}
+	var oldest *Receive[T]
+	for s := range q.shapes {
+		if b := q.buckets[s.key(tag, source)]; b != nil && (oldest == nil || b.head.order < oldest.node.order) {
+			oldest = b.head.owner
+		}
+	}
+	if oldest != nil {
+		q.Remove(oldest)
+	}
+	return oldest
+}
+
+func (q *Receives[T]) dropFew(i int) {
+	last := len(q.few) - 1
+	if i < last {
+		copy(q.few[i:], q.few[i+1:])
+	}
+	q.few[last] = nil
+	q.few = q.few[:last]
+}
+
+// Remove takes r out, and reports whether it was queued.
+func (q *Receives[T]) Remove(r *Receive[T]) bool {
+	if r.node.owner == nil {
+		i := slices.Index(q.few, r)
+		if i >= 0 {
+			q.dropFew(i)
+		}
+		return i >= 0
+	}
+	bucket := q.buckets[r.key()]
+	if bucket.remove(&r.node); bucket.head == nil {
+		delete(q.buckets, r.key())
+	}
+	if q.shapes[r.shape()]--; q.shapes[r.shape()] == 0 {
+		delete(q.shapes, r.shape())
+	}
+	return true
+}
+
+// All lists the queued receives, oldest first.
+func (q *Receives[T]) All() []*Receive[T] {
+	all := slices.Clone(q.few)
+	for _, bucket := range q.buckets {
+		for n := bucket.head; n != nil; n = n.next {
+			all = append(all, n.owner)
+		}
+	}
+	slices.SortFunc(all, func(a, b *Receive[T]) int { return cmp.Compare(a.node.order, b.node.order) })
+	return all
+}

@@ -1,0 +1,160 @@
+// Package wire is the format of what workers say to each other: frames,
+// addresses and keys. All numbers are little-endian.
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// Version changes with every change of format or meaning. Peers must agree on it.
+const Version = 1
+
+// Limits on a frame.
+const (
+	HeaderSize = 24
+	MaxBulk    = 1 << 20  // payload of a frame that goes straight to its place
+	MaxInline  = 64 << 10 // payload of a frame that is handled whole
+)
+
+// Type says what a frame asks for, and so what its header's fields mean.
+type Type uint8
+
+const (
+	// Frames that need no credit, and so always have room.
+
+	Reply    Type = iota + 1 // to request ID: settles Offset units of it; Op is a Code
+	Fault                    // a write to region Target failed; Op is a Code
+	Credit                   // Offset more bytes of class Kind may be sent
+	Pull                     // send the first Offset bytes of offer Target
+	Withdraw                 // offer ID, with tag Offset on channel Target, is void
+	Wake                     // a counter of region Target was raised in mapped memory
+	Vacated                  // the lock of region Target was left in mapped memory
+	Bye                      // nothing follows
+
+	// Messages with tag Offset on channel Target. Kind is their Class.
+
+	Eager // the payload is the message
+	Offer // the payload is the message's size; a Reply says that it was taken
+
+	// The lane: requests to region Target, served in order on ClassWindow's credit.
+
+	Open        // Offset is the key's nonce; the reply is a Grant
+	Put         // to Offset
+	Get         // Length bytes from Offset
+	Accumulate  // Op on elements of Kind at Offset
+	Fetch       // Accumulate that replies with the old elements
+	Load        // Fetch of Length bytes that changes nothing
+	CompareSwap // the payload is the expected element and the new one
+	Flush       // replies when all before it is done
+	Lock        // for member Offset; Op is exclusive or not; the reply means held
+	TryLock     // Lock that is refused with CodeBusy rather than queued
+	CancelLock  // answer Lock request Offset now if it still waits
+	Unlock      // for member Offset
+	Signal      // raise counter Op of member Offset
+
+	endOfTypes
+)
+
+// A Class is a share of the receiver's memory with credit of its own, so that
+// one kind of traffic cannot hold up another.
+type Class uint8
+
+const (
+	ClassUser Class = iota
+	ClassCollective
+	ClassWindow
+	Classes // the count, and the class of frames that need no credit
+)
+
+// Allowance is the credit with which each class starts.
+var Allowance = [Classes]int{ClassUser: 24 << 20, ClassCollective: 1 << 20, ClassWindow: 8 << 20}
+
+// overhead is charged for each frame, to pay for the record that may hold it.
+const overhead = 128
+
+// Header starts every frame.
+type Header struct {
+	Type   Type
+	Op     uint8
+	Kind   uint8
+	Flags  uint8
+	Length uint32
+	Target uint32 // a channel or a region
+	ID     uint32 // the request that a Reply names, or 0 if none is wanted
+	Offset uint64
+}
+
+// Append adds the encoded header to b.
+func (h *Header) Append(b []byte) []byte {
+	b = binary.LittleEndian.AppendUint64(b,
+		uint64(h.Type)|uint64(h.Op)<<8|uint64(h.Kind)<<16|uint64(h.Flags)<<24|uint64(h.Length)<<32)
+	b = binary.LittleEndian.AppendUint64(b, uint64(h.Target)|uint64(h.ID)<<32)
+	return binary.LittleEndian.AppendUint64(b, h.Offset)
+}
+
+// Parse reads the first HeaderSize bytes of b, and refuses what no peer may send.
+func (h *Header) Parse(b []byte) error {
+	_ = b[HeaderSize-1]
+	h.Type, h.Op, h.Kind, h.Flags = Type(b[0]), b[1], b[2], b[3]
+	h.Length = binary.LittleEndian.Uint32(b[4:])
+	h.Target = binary.LittleEndian.Uint32(b[8:])
+	h.ID = binary.LittleEndian.Uint32(b[12:])
+	h.Offset = binary.LittleEndian.Uint64(b[16:])
+	switch {
+	case h.Type == 0 || h.Type >= endOfTypes:
+		return fmt.Errorf("%w: frame of unknown type %d", status.ErrInvalid, h.Type)
+	case int(h.Length) > h.MaxLength():
+		return fmt.Errorf("%w: frame of %d bytes, and the most is %d", status.ErrLimit, h.Length, h.MaxLength())
+	case (h.Type == Eager || h.Type == Offer || h.Type == Credit) && Class(h.Kind) >= Classes:
+		return fmt.Errorf("%w: frame of unknown class %d", status.ErrInvalid, h.Kind)
+	}
+	return nil
+}
+
+// MaxLength is the largest Length of a frame of this type.
+func (h *Header) MaxLength() int {
+	if h.Type == Put || h.Type == Get || h.Type == Reply {
+		return MaxBulk
+	}
+	return MaxInline
+}
+
+// Payload is the number of bytes that follow the header.
+func (h *Header) Payload() int {
+	if h.Type == Get || h.Type == Load {
+		return 0
+	}
+	return int(h.Length)
+}
+
+// OnLane reports whether the frame is a request to a region.
+func (h *Header) OnLane() bool { return h.Type >= Open }
+
+// Class is the class whose credit the frame spends.
+func (h *Header) Class() Class {
+	switch {
+	case h.OnLane():
+		return ClassWindow
+	case h.Type >= Eager:
+		return Class(h.Kind)
+	}
+	return Classes
+}
+
+// Cost is the credit that the frame spends. A read pays for its reply.
+func (h *Header) Cost() int { return overhead + int(h.Length) }
+
+// Units is how much the replies to this request settle in all: the bytes of a
+// read, or else one.
+func (h *Header) Units() int {
+	switch h.Type {
+	case Get, Fetch, Load:
+		return int(h.Length)
+	case Pull:
+		return int(h.Offset)
+	}
+	return 1
+}

@@ -1,0 +1,46 @@
+package wire
+
+// Key names a region. It holds no address.
+type Key struct {
+	Region uint32
+	Nonce  uint64 // drawn at random, so that a key fits no other worker's region
+}
+
+// Encode gives the form that users pass around.
+func (k Key) Encode() []byte { return appendFixed(nil, k) }
+
+// ParseKey reverses Encode.
+func ParseKey(b []byte) (Key, error) {
+	var k Key
+	d := decoder{rest: b}
+	fixed(&d, &k)
+	return k, d.end("region's key")
+}
+
+// MaxGrant is the size of the largest Grant.
+const MaxGrant = 256
+
+// Grant is the reply to Open: what a region is, and how the asker may reach it.
+type Grant struct {
+	Size     uint64
+	ReadOnly bool
+	Members  uint32 // ranks that have counters in the control block
+	Holder   uint32 // what the asker writes in a stripe's lock
+
+	// Tokens of shared segments, where the Has field is set.
+	HasControl, HasData bool
+	Control, Data       uint64
+	DataOffset          uint64
+}
+
+// Encode gives the reply's payload.
+func (g *Grant) Encode() []byte { return appendFixed(nil, g) }
+
+// ParseGrant reverses Encode.
+func ParseGrant(b []byte) (*Grant, error) {
+	var g Grant
+	d := decoder{rest: b}
+	fixed(&d, &g)
+	d.bad = d.bad || int64(g.Size) < 0 || int64(g.DataOffset) < 0
+	return &g, d.end("grant")
+}
