@@ -1,6 +1,10 @@
 package kernel
 
-import "unsafe"
+import (
+	"encoding/binary"
+	"math"
+	"unsafe"
+)
 
 const (
 	// vectorSize is the step of the vector kernels, in bytes.
@@ -14,6 +18,12 @@ const (
 // hold the same whole number of elements. If they overlap, the result is as if
 // src had been read first.
 func Apply(op Op, k Kind, dst, src []byte) {
+	if len(dst) == 8 {
+		if z, ok := combineWord(op, k, loadWord(dst), loadWord(src)); ok {
+			binary.NativeEndian.PutUint64(dst, z)
+			return
+		}
+	}
 	switch {
 	case startsInside(dst, src):
 		applyBackward(op, k, dst, src)
@@ -32,6 +42,12 @@ func Apply(op Op, k Kind, dst, src []byte) {
 // one, as Go's builtins do. That NaN has every bit set. Any non-zero byte is a
 // true Bool, and only 0 and 1 are written.
 func Combine(op Op, k Kind, dst, a, b []byte) {
+	if len(dst) == 8 {
+		if z, ok := combineWord(op, k, loadWord(a), loadWord(b)); ok {
+			binary.NativeEndian.PutUint64(dst, z)
+			return
+		}
+	}
 	if len(dst) < vectorSize {
 		portable(op, k, newOperands(dst, a, b))
 		return
@@ -45,6 +61,40 @@ func Combine(op Op, k Kind, dst, a, b []byte) {
 		dst, a, b = dst[n:], a[n:], b[n:]
 	}
 }
+
+// combineWord spares the usual scalar atomics the cost of setting up a loop. It
+// reports false for the others.
+func combineWord(op Op, k Kind, x, y uint64) (z uint64, ok bool) {
+	whole := k == Int64 || k == Uint64
+	switch op {
+	case Sum:
+		if k == Float64 {
+			return math.Float64bits(math.Float64frombits(x) + math.Float64frombits(y)), true
+		}
+		return x + y, whole
+	case Min:
+		if k == Int64 {
+			return uint64(min(int64(x), int64(y))), true
+		}
+		return min(x, y), whole
+	case Max:
+		if k == Int64 {
+			return uint64(max(int64(x), int64(y))), true
+		}
+		return max(x, y), whole
+	case And:
+		return x & y, k != Bool
+	case Or:
+		return x | y, k != Bool
+	case Xor:
+		return x ^ y, k != Bool
+	case Replace:
+		return y, k != Bool
+	}
+	return 0, false
+}
+
+func loadWord(b []byte) uint64 { return binary.NativeEndian.Uint64(b) }
 
 // applyBackward serves a dst that starts inside src, where the kernels, which
 // run forward, would read elements that they had already overwritten.

@@ -102,7 +102,10 @@ func TestEveryPairOfEdgeCases(t *testing.T) {
 		}
 		for _, x := range edges(k) {
 			for _, y := range edges(k) {
-				checkCombine(t, op, k, fill(x), fill(y), 0)
+				a, b := fill(x), fill(y)
+				checkCombine(t, op, k, a, b, 0)
+				word := max(8, k.Size())
+				checkCombine(t, op, k, a[:word], b[:word], 0)
 			}
 		}
 	})

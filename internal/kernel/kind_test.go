@@ -27,6 +27,7 @@ func TestKindOf(t *testing.T) {
 	checkKind[int8](t, "int8")
 	checkKind[int16](t, "int16")
 	checkKind[int32](t, "int32")
+	checkKind[int64](t, "int64")
 	checkKind[time.Duration](t, "int64")
 	checkKind[int](t, "int64")
 	checkKind[uint8](t, "uint8")
