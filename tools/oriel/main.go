@@ -37,7 +37,12 @@ type exitError struct {
 	err  error
 }
 
-func (e exitError) Error() string { return fmt.Sprintf("exit status %d", e.code) }
+func (e exitError) Error() string {
+	if e.err != nil {
+		return e.err.Error()
+	}
+	return fmt.Sprintf("exit status %d", e.code)
+}
 
 // execute runs the command that the arguments name, and returns the exit status.
 func execute(root *cobra.Command) int {
