@@ -32,7 +32,8 @@ type Transport interface {
 	Dial(ctx context.Context, address []byte, greet func(net.Conn) error) (net.Conn, error)
 
 	// Open turns a greeted socket into a Conn. Both ends call it, and dialed is
-	// true at one. It owns the socket from then on, also when it fails.
+	// true at one; either may wait for the other. It owns the socket from then
+	// on, also when it fails. The handshake must not have read ahead on it.
 	Open(ctx context.Context, socket net.Conn, dialed bool) (Conn, error)
 
 	// Close releases what the transport holds, once its Conns are closed.
@@ -69,15 +70,20 @@ type Conn interface {
 	// bytes belong it passes that place as into, and the Conn may return a
 	// prefix of into to save a copy. Once the peer has gone and all that it sent
 	// has been returned, the error is io.EOF or a more exact cause.
+	//
+	// The bytes may lie in memory that the peer can still write: load a value
+	// once, and check the copy.
 	Recv(into []byte) ([]byte, error)
 
 	// Arm prepares for sleep: afterwards the descriptor becomes ready when
 	// there is something to receive or, if sending is set, room to send. It
-	// reports false if that is so already, and the caller must not sleep.
+	// reports false if that is so already and the descriptor would not show it,
+	// and the caller must not sleep.
 	Arm(sending bool) bool
 
 	// Notice consumes whatever made the descriptor readable, if that was not
-	// the stream itself. A departure seen here is reported by Recv.
+	// the stream itself. A departure seen here is reported by Recv. It undoes
+	// Arm, also for a goroutine that is asleep already.
 	Notice()
 
 	Traits() Traits

@@ -31,7 +31,7 @@ type medium struct {
 // cannot be made. The ring size is rounded up to a power of two, and is at
 // least 4 KiB.
 func New(settings *config.Settings) (transport.Transport, error) {
-	size := int(settings.ShmRingSize)
+	size := settings.ShmRingSize
 	if size > 1<<maxOrder {
 		return nil, fmt.Errorf("%w: SHM_RING_SIZE is %d bytes: the most is 1g", status.ErrInvalid, size)
 	}

@@ -1,0 +1,135 @@
+package segment
+
+import (
+	"math"
+	"slices"
+	"testing"
+	"testing/fstest"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+func TestFileIsReservedAndSealed(t *testing.T) {
+	const size = 2*reservePiece + 1
+	fd := mustNew(t, size, true).Fd()
+	var stat unix.Stat_t
+	require.NoError(t, unix.Fstat(fd, &stat))
+	require.GreaterOrEqual(t, stat.Blocks*512, int64(size))
+	require.ErrorIs(t, unix.Ftruncate(fd, 1), unix.EPERM)
+	require.ErrorIs(t, unix.Ftruncate(fd, 2*size), unix.EPERM)
+	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+	require.NoError(t, err)
+	require.Equal(t, unix.FD_CLOEXEC, flags)
+}
+
+func TestMapSharesAndOutlivesRetire(t *testing.T) {
+	s := mustNew(t, 10000, true)
+	view, err := Map(s.Fd(), 4099, 5000, false)
+	require.NoError(t, err)
+	require.Len(t, view.Bytes(), 5000)
+	view.Bytes()[4999] = 7
+	require.EqualValues(t, 7, s.Bytes()[4099+4999])
+	s.Retire()
+	require.EqualValues(t, 7, view.Bytes()[4999])
+	view.Retire()
+	require.Zero(t, view.Bytes()[4999])
+	require.NoError(t, view.Close())
+}
+
+func TestMapChecks(t *testing.T) {
+	s := mustNew(t, 100, true)
+	for _, r := range [][2]int{{0, 101}, {101, 0}, {-1, 1}, {0, -1}, {1, math.MaxInt}, {math.MaxInt, math.MaxInt}} {
+		_, err := Map(s.Fd(), r[0], r[1], false)
+		require.ErrorIs(t, err, status.ErrOutOfRange, r)
+	}
+	empty, err := Map(s.Fd(), 100, 0, false)
+	require.NoError(t, err)
+	require.NoError(t, empty.Close())
+
+	unsealed, err := unix.MemfdCreate("unsealed", unix.MFD_CLOEXEC)
+	require.NoError(t, err)
+	for _, fd := range []int{unsealed, -1} {
+		_, err = Map(fd, 0, 0, false)
+		require.ErrorIs(t, err, status.ErrInvalid)
+	}
+	require.NoError(t, unix.Close(unsealed))
+}
+
+func TestSealWrites(t *testing.T) {
+	s := mustNew(t, 1, true)
+	require.NoError(t, s.SealWrites())
+	_, err := Map(s.Fd(), 0, 1, false)
+	require.ErrorIs(t, err, status.ErrInvalid)
+	_, err = unix.Mmap(s.Fd(), 0, 1, readWrite, unix.MAP_SHARED)
+	require.ErrorIs(t, err, unix.EPERM)
+	view, err := Map(s.Fd(), 0, 1, true)
+	require.NoError(t, err)
+	s.Bytes()[0] = 9
+	require.EqualValues(t, 9, view.Bytes()[0])
+	require.NoError(t, view.Close())
+}
+
+func TestFind(t *testing.T) {
+	retired := mustNew(t, 10, true)
+	retired.Retire()
+	s, err := New(100, true)
+	require.NoError(t, err)
+	part := mustNew(t, 10, true)
+	beyond := part.Bytes()
+	part.bytes = beyond[:5]
+	for _, b := range [][]byte{nil, make([]byte, 1), mustNew(t, 1, false).Bytes(), retired.Bytes(), beyond} {
+		found, _ := Find(b)
+		require.Nil(t, found)
+	}
+
+	b := s.Bytes()[40:]
+	found, offset := Find(b)
+	require.Same(t, s, found)
+	require.Equal(t, 40, offset)
+	require.NoError(t, s.Close())
+	b[0] = 1 // the second reference keeps it mapped
+	require.NoError(t, found.Close())
+	require.False(t, slices.Contains(shared.segments, s))
+}
+
+func TestDescriptorLimit(t *testing.T) {
+	var limit unix.Rlimit
+	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Max: limit.Max}))
+	_, err := New(1, true)
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit))
+	require.ErrorIs(t, err, status.ErrLimit)
+	require.ErrorContains(t, err, "ulimit -n")
+}
+
+func TestAvailable(t *testing.T) {
+	for name, test := range map[string]struct {
+		files map[string]string
+		want  int64
+	}{
+		"no limit": {map[string]string{"proc/self/cgroup": "0::/a\n", "sys/fs/cgroup/a/memory.max": "max\n"}, 1 << 20},
+		"an ancestor in version 2": {map[string]string{
+			"proc/self/cgroup":               "0::/a/b\n",
+			"sys/fs/cgroup/a/b/memory.max":   "9000\n",
+			"sys/fs/cgroup/a/memory.max":     "1000\n",
+			"sys/fs/cgroup/a/memory.current": "900\n",
+			"sys/fs/cgroup/a/memory.stat":    "anon 600\nactive_file 100\ninactive_file 200\n",
+		}, 400},
+		"a container in version 1": {map[string]string{
+			"proc/self/cgroup":                           "5:cpu:/x\n4:memory:/docker/x\n",
+			"sys/fs/cgroup/memory/memory.limit_in_bytes": "1000\n",
+			"sys/fs/cgroup/memory/memory.usage_in_bytes": "900\n",
+			"sys/fs/cgroup/memory/memory.stat":           "inactive_file 1\ntotal_inactive_file 50\n",
+		}, 150},
+	} {
+		root := fstest.MapFS{"proc/meminfo": {Data: []byte("MemTotal: 4096 kB\nMemAvailable:    1024 kB\n")}}
+		for path, text := range test.files {
+			root[path] = &fstest.MapFile{Data: []byte(text)}
+		}
+		room, _ := available(root)
+		require.Equal(t, test.want, room, name)
+	}
+}
