@@ -73,12 +73,15 @@ func testAnyShape(t *testing.T, a, b transport.Conn) {
 	})
 }
 
-// fill sends data in sends of at most step bytes until c takes no more, and
-// returns what it took.
+// fill sends until c takes no more, and returns what it took. The first few
+// thousand sends are of step bytes.
 func fill(t *testing.T, c transport.Conn, step int) []byte {
 	data := noise(1 << 20)
 	var sent []byte
-	for {
+	for i := 0; ; i++ {
+		if i == 2000 {
+			step = len(data)
+		}
 		next := data[len(sent)%len(data):]
 		n, err := c.Send([][]byte{next[:min(step, len(next))]})
 		require.NoError(t, err)
