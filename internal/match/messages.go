@@ -6,12 +6,13 @@ import "iter"
 const maxIndexes = 16
 
 // A Message is an entry of Messages. Its owner allocates it, and may reuse it
-// once it is removed.
+// once it is removed, in any queue that is under the same lock.
 type Message[T any] struct {
 	Tag    uint64
 	Source uint32
 	Value  T
 	node   node[Message[T]]
+	queue  *Messages[T] // an order is unique only within one
 }
 
 // Messages holds the messages that wait for a receive.
@@ -64,7 +65,7 @@ func (q *Messages[T]) Restore(m *Message[T], place uint64) {
 }
 
 func (q *Messages[T]) link(m *Message[T], order uint64) {
-	m.node.order = order
+	m.queue, m.node.order = q, order
 	q.all.insert(&m.node, m)
 	q.length++
 }
@@ -92,7 +93,7 @@ func (q *Messages[T]) Find(p Pattern) *Message[T] {
 	}
 	x, key := q.index(p.shape()), p.key()
 	for bucket := x.buckets[key]; len(bucket) > 0; bucket, x.length = bucket[1:], x.length-1 {
-		if e := bucket[0]; e.message.node.order == e.order {
+		if e := bucket[0]; e.message.queue == q && e.message.node.order == e.order {
 			x.buckets[key] = bucket
 			return e.message
 		}
