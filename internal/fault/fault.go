@@ -37,7 +37,7 @@ func Invalid(format string, args ...any) error {
 
 // Range is nil if n units at offset lie within size, and cannot overflow.
 func Range(offset, n, size int, unit string) error {
-	if offset < 0 || offset > size || n > size-offset {
+	if offset < 0 || n < 0 || offset > size || n > size-offset {
 		return outOfRange(offset, n, size, unit)
 	}
 	return nil
