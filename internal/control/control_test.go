@@ -1,0 +1,195 @@
+package control
+
+import (
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+	"pgregory.net/rapid"
+
+	"github.com/oriel-hpc/oriel/internal/cpu"
+)
+
+const members = 4
+
+// views gives the owner's and a peer's view of one new block.
+func views(members int) (owner, peer Block) {
+	memory := make([]byte, Size(members))
+	return At(memory, members), At(memory, members)
+}
+
+func TestWritersHaveTheirOwnCacheLines(t *testing.T) {
+	var h header
+	for _, n := range []uintptr{
+		unsafe.Offsetof(h.lock), unsafe.Offsetof(h.stripes), unsafe.Sizeof(h), unsafe.Sizeof(Stripe{}), unsafe.Sizeof(member{}),
+	} {
+		assert.Zero(t, n%cpu.CacheLine)
+	}
+}
+
+func TestViewsShareState(t *testing.T) {
+	assert.False(t, new(Block).Valid())
+	for _, n := range []int{0, 1, 70} {
+		owner, peer := views(n)
+		assert.True(t, peer.Valid())
+		assert.Equal(t, n, peer.Members())
+		assert.False(t, peer.Closed())
+		owner.Close()
+		assert.True(t, peer.Closed())
+	}
+}
+
+func TestCountersAreSeparate(t *testing.T) {
+	owner, peer := views(members)
+	raises := func(c Counter, m int) int { return m*int(Counters) + int(c) }
+	for m := range members {
+		for c := range Counters {
+			for range raises(c, m) {
+				assert.False(t, peer.Raise(c, m), "nobody sleeps")
+			}
+		}
+	}
+	for m := range members {
+		for c := range Counters {
+			assert.EqualValues(t, raises(c, m), owner.Count(c, m))
+		}
+		assert.False(t, owner.Holds(false, m))
+	}
+	owner.Sleepers().Add(1)
+	assert.True(t, peer.Raise(Posts, 0))
+}
+
+func TestLockAgreesWithAList(t *testing.T) {
+	type hold struct {
+		exclusive bool
+		member    int
+	}
+	holds := rapid.Custom(func(t *rapid.T) hold {
+		return hold{rapid.Bool().Draw(t, "exclusive"), rapid.IntRange(0, members-1).Draw(t, "member")}
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		owner, peer := views(members)
+		var (
+			held   []hold
+			queued bool
+		)
+		try := func(t *rapid.T, allowed bool, lock func(bool, int) bool) {
+			h := holds.Draw(t, "hold")
+			want := allowed && (len(held) == 0 || !h.exclusive && !held[0].exclusive)
+			require.Equal(t, want, lock(h.exclusive, h.member))
+			if want {
+				held = append(held, h)
+			}
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"try":   func(t *rapid.T) { try(t, !queued, peer.TryLock) },
+			"grant": func(t *rapid.T) { try(t, true, owner.Grant) },
+			"queue": func(t *rapid.T) {
+				queued = rapid.Bool().Draw(t, "queued")
+				owner.SetQueued(queued)
+			},
+			"unlock": func(t *rapid.T) {
+				if len(held) == 0 {
+					t.Skip("not held")
+				}
+				i := rapid.IntRange(0, len(held)-1).Draw(t, "holder")
+				require.Equal(t, queued && len(held) == 1, peer.Unlock(held[i].exclusive, held[i].member))
+				held = slices.Delete(held, i, i+1)
+			},
+			"": func(t *rapid.T) {
+				require.Equal(t, queued, peer.Queued())
+				for m := range members {
+					for _, exclusive := range []bool{false, true} {
+						require.Equal(t, slices.Contains(held, hold{exclusive, m}), owner.Holds(exclusive, m))
+					}
+				}
+			},
+		})
+	})
+}
+
+const rounds = 2000
+
+// contend has every member call step for each round, all at once.
+func contend(step func(member, round int)) {
+	var wg sync.WaitGroup
+	for m := range members {
+		wg.Go(func() {
+			for round := range rounds {
+				step(m, round)
+			}
+		})
+	}
+	wg.Wait()
+}
+
+func TestLockExcludes(t *testing.T) {
+	b, _ := views(members)
+	total := 0
+	contend(func(m, round int) {
+		exclusive := round%2 == 0
+		for !b.TryLock(exclusive, m) {
+			runtime.Gosched()
+		}
+		before := total
+		runtime.Gosched()
+		assert.Equal(t, before, total)
+		if exclusive {
+			total++
+		}
+		b.Unlock(exclusive, m)
+	})
+	assert.Equal(t, members*rounds/2, total)
+	for m := range members {
+		assert.False(t, b.Holds(false, m), "a reader that lost a race stayed on record")
+	}
+}
+
+func TestStripeExcludes(t *testing.T) {
+	// Unlock's plain store must be out of the race detector's sight, as mapped memory is.
+	memory, err := unix.Mmap(-1, 0, Size(0), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, unix.Munmap(memory)) }()
+	b := At(memory, 0)
+	s, total := b.Stripe(0), 0
+	contend(func(m, _ int) {
+		for !s.TryLock(uint32(m + 1)) {
+			runtime.Gosched()
+		}
+		before := total
+		runtime.Gosched()
+		total = before + 1
+		s.Unlock()
+	})
+	assert.Equal(t, members*rounds, total)
+}
+
+func TestSpanIsWhatOneStripeGuards(t *testing.T) {
+	b, _ := views(0)
+	rapid.Check(t, func(t *rapid.T) {
+		offset, n := rapid.IntRange(0, 1<<44).Draw(t, "offset"), rapid.IntRange(1, 3*StripeSpan).Draw(t, "n")
+		span := SpanAt(offset, n)
+		require.True(t, 0 < span && span <= n)
+		require.Same(t, b.Stripe(offset), b.Stripe(offset+span-1))
+		if span < n {
+			require.NotSame(t, b.Stripe(offset), b.Stripe(offset+span))
+		}
+	})
+}
+
+func TestFreeStripesFreesOneHolder(t *testing.T) {
+	const dead, alive, next = 1, 2, 3
+	owner, peer := views(0)
+	for i := range stripeCount {
+		require.True(t, peer.Stripe(i*StripeSpan).TryLock(uint32(dead+i%2)))
+	}
+	owner.FreeStripes(dead)
+	for i := range stripeCount {
+		assert.Equal(t, dead+i%2 != alive, peer.Stripe(i*StripeSpan).Spin(next), "stripe %d", i)
+	}
+}

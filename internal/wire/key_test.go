@@ -1,0 +1,71 @@
+package wire
+
+import (
+	"math"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+func TestKeyRoundTrip(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		k := rapid.Make[Key]().Draw(t, "key")
+		got, err := ParseKey(k.Encode())
+		require.NoError(t, err)
+		require.Equal(t, k, got)
+	})
+}
+
+func TestGrantRoundTrip(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		g := rapid.Make[Grant]().Draw(t, "grant")
+		b := g.Encode()
+		require.LessOrEqual(t, len(b), MaxGrant)
+		got, err := ParseGrant(b)
+		if g.Size > math.MaxInt64 || g.DataOffset > math.MaxInt64 {
+			require.ErrorIs(t, err, status.ErrInvalid)
+			return
+		}
+		require.NoError(t, err)
+		require.Equal(t, g, *got)
+	})
+}
+
+func TestKeyAndGrantOfWrongLength(t *testing.T) {
+	checkExactLength(t, Key{1, 2}.Encode(), ParseKey)
+	checkExactLength(t, (&Grant{Size: 8}).Encode(), ParseGrant)
+}
+
+func FuzzParseKey(f *testing.F) {
+	f.Add([]byte{})
+	f.Add(Key{7, 1 << 63}.Encode())
+	f.Fuzz(func(t *testing.T, b []byte) {
+		k, err := ParseKey(b)
+		if err != nil {
+			requireRefusal(t, err)
+			return
+		}
+		require.Equal(t, b, k.Encode())
+	})
+}
+
+func FuzzParseGrant(f *testing.F) {
+	f.Add([]byte{})
+	f.Add((&Grant{Size: 4096, Members: 4, Holder: 2, HasControl: true, Control: 1}).Encode())
+	f.Add((&Grant{Size: 1 << 63}).Encode())
+	f.Add((&Grant{HasData: true, DataOffset: 1 << 63}).Encode())
+	f.Fuzz(func(t *testing.T, b []byte) {
+		g, err := ParseGrant(b)
+		if err != nil {
+			requireRefusal(t, err)
+			return
+		}
+		require.GreaterOrEqual(t, min(int64(g.Size), int64(g.DataOffset)), int64(0))
+		again, err := ParseGrant(g.Encode())
+		require.NoError(t, err)
+		require.Equal(t, g, again)
+	})
+}
