@@ -1,0 +1,153 @@
+// Package jobtest runs one test function on every rank of a job, for each way of
+// placing the ranks and each transport.
+//
+//	func TestMain(m *testing.M) { jobtest.Main(m) }
+//
+//	func TestBarrier(t *testing.T) {
+//		jobtest.Run(t, 3, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
+//			require.NoError(t, c.Barrier(ctx))
+//		})
+//	}
+//
+// Subtests are named [level/]placement/transport, as in TestBarrier/processes/tcp.
+// JOBTEST_TRANSPORTS, a comma list, replaces the default of shm,tcp,mix.
+//
+// A rank that is a process runs the test from its start up to the call of Run,
+// and exits there. So that part must be cheap and name its subtests the same
+// each time, and only ranks placed InProcess share the test's variables.
+package jobtest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/oriel-hpc/oriel/ucp"
+	"github.com/oriel-hpc/oriel/ucp/comm"
+	"github.com/oriel-hpc/oriel/ucs/threadmode"
+)
+
+// A Placement says where a job's ranks run.
+type Placement string
+
+// The placements.
+const (
+	InProcess Placement = "inprocess" // goroutines under comm.RunLocal, which the race detector sees together
+	Processes Placement = "processes" // copies of the test binary under the launcher
+)
+
+// DefaultTimeout is the default for Options.Timeout.
+const DefaultTimeout = 30 * time.Second
+
+// Options adjust or narrow the jobs of one Run. The zero value runs them all.
+type Options struct {
+	Levels     []threadmode.Level // a subtest for each; by default, the library's default
+	Placements []Placement        // by default, both
+	Transports []Transport        // by default, all that JOBTEST_TRANSPORTS selects
+
+	Settings map[string]string           // as for ucp.WithSetting, on every rank
+	PerRank  func(rank int) []ucp.Option // these win over all others
+
+	// Timeout is how long one job may take before it counts as hung, and the
+	// ranks' goroutines are shown.
+	Timeout time.Duration
+}
+
+// A Func is the test of one rank. It need not close c. The context ends when the
+// test has failed.
+type Func func(ctx context.Context, t *T, c *comm.Comm)
+
+var inMain bool
+
+// Main is the TestMain of a package that calls Run. It fails if the tests leave
+// goroutines behind.
+func Main(m *testing.M) {
+	inMain = true
+	if name := os.Getenv(caseVariable); name != "" {
+		m.Run()
+		fmt.Fprintf(os.Stderr, "jobtest: the rank never reached %s\n", name)
+		os.Exit(1)
+	}
+	goleak.VerifyTestMain(m)
+}
+
+// Run runs f on each of n ranks, in a subtest for each level, placement and transport.
+func Run(t *testing.T, n int, options Options, f Func) {
+	t.Helper()
+	require.True(t, inMain, "TestMain must call jobtest.Main")
+	j := job{Options: options, size: n, f: f}
+	j.Timeout = cmp.Or(j.Timeout, DefaultTimeout)
+	if len(j.Levels) == 0 {
+		j.runEach(t)
+	}
+	for _, j.level = range j.Levels {
+		t.Run(j.level.String(), j.runEach)
+	}
+}
+
+// A job is one run of a Func.
+type job struct {
+	Options
+	size      int
+	f         Func
+	level     threadmode.Level // or zero
+	placement Placement
+	transport Transport
+	dir       string // holds the ranks' signals
+}
+
+func (j job) runEach(t *testing.T) {
+	for _, j.placement = range []Placement{InProcess, Processes} {
+		for _, j.transport = range selected(t) {
+			if allows(j.Placements, j.placement) && allows(j.Transports, j.transport) && j.size >= layouts[j.transport].minRanks {
+				t.Run(string(j.placement)+"/"+string(j.transport), j.run)
+			}
+		}
+	}
+}
+
+func allows[E comparable](list []E, e E) bool { return len(list) == 0 || slices.Contains(list, e) }
+
+func (j job) run(t *testing.T) {
+	if name := os.Getenv(caseVariable); name != "" {
+		if name == t.Name() {
+			j.beRank()
+		}
+		return
+	}
+	j.transport.skipIfUnavailable(t)
+	j.dir = t.TempDir()
+	var output transcript
+	var err error
+	if j.placement == InProcess {
+		err = j.runLocal(&output)
+	} else {
+		err = j.launch(t.Name(), &output)
+	}
+	_, _ = fmt.Fprint(t.Output(), &output)
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// rankOptions returns what a rank joins the job with.
+func (j job) rankOptions(rank int) []ucp.Option {
+	options := j.transport.Options(rank)
+	if j.level != 0 {
+		options = append(options, ucp.WithThreadLevel(j.level))
+	}
+	for name, value := range j.Settings {
+		options = append(options, ucp.WithSetting(name, value))
+	}
+	if j.PerRank != nil {
+		options = append(options, j.PerRank(rank)...)
+	}
+	return options
+}
