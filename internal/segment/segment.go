@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"runtime"
 	"sync"
 	"unsafe"
 
@@ -31,6 +32,7 @@ type Segment struct {
 	mu   sync.RWMutex
 	fd   int // -1 if there is none
 	refs int
+	held int // released references, whose addresses are still in use
 }
 
 // New returns size bytes of zeroed, page-aligned memory. Where the system
@@ -59,7 +61,7 @@ func New(size int, shareable bool) (*Segment, error) {
 func (s *Segment) Bytes() []byte { return s.bytes }
 
 // Fd returns the descriptor that peers can map, or -1. The segment owns it.
-// Where Retire or Close may run meanwhile, use [Segment.WithFd].
+// Where Close may run meanwhile, use [Segment.WithFd].
 func (s *Segment) Fd() int {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -72,47 +74,55 @@ func (s *Segment) WithFd(use func(fd int) error) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.fd < 0 {
-		return fmt.Errorf("%w: the segment is private, retired or closed", status.ErrInvalid)
+		return fmt.Errorf("%w: the segment is private or closed", status.ErrInvalid)
 	}
 	return use(s.fd)
 }
 
-// Retire lets go of the memory and the descriptor but keeps the addresses until
-// the last Close, so that loads and stores that race with it never fault. It
-// affects every reference in this process, and no other process.
-func (s *Segment) Retire() {
-	shared.remove(s)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.refs == 0 {
-		return
+// Release drops a reference to each segment that is not nil, as Close does.
+// But the addresses stay valid for as long as owner is reachable, so that loads
+// and stores through it that race with Release never fault.
+func Release[T any](owner *T, segments ...*Segment) {
+	for _, s := range segments {
+		if s != nil {
+			s.mu.Lock()
+			s.held++
+			s.mu.Unlock()
+			_ = s.Close() // with the addresses held, only a second Close can fail
+			runtime.AddCleanup(owner, (*Segment).unhold, s)
+		}
 	}
-	if s.pages != nil {
-		// If the kernel refuses, the old pages serve until Close.
-		_ = overlay(s.pages)
-	}
-	s.closeFd()
 }
 
-// Close drops a reference. The last one unmaps the memory.
+func (s *Segment) unhold() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.held--; s.held == 0 && s.refs == 0 && s.pages != nil {
+		_ = unmap(s.pages) // a whole mapping can always be removed
+	}
+}
+
+// Close drops a reference. The last one gives the memory back.
 func (s *Segment) Close() error {
 	s.mu.Lock()
 	if s.refs == 0 {
 		s.mu.Unlock()
 		return fmt.Errorf("%w: segment", status.ErrClosed)
 	}
-	s.refs--
-	last := s.refs == 0
-	if last {
-		s.closeFd()
-	}
-	s.mu.Unlock()
-	if !last || s.pages == nil {
+	if s.refs--; s.refs > 0 {
+		s.mu.Unlock()
 		return nil
 	}
+	s.closeFd()
+	s.held++
+	if s.held > 1 && s.pages != nil {
+		_ = overlay(s.pages) // if the kernel refuses, the old pages serve instead
+	}
+	s.mu.Unlock()
 	// The index must forget the addresses before the kernel can reuse them.
 	shared.remove(s)
-	return os.NewSyscallError("munmap", unmap(s.pages))
+	s.unhold()
+	return nil
 }
 
 // retain adds a reference, unless the segment can no longer be shared.

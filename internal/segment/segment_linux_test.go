@@ -2,6 +2,7 @@ package segment
 
 import (
 	"math"
+	"runtime"
 	"slices"
 	"testing"
 	"testing/fstest"
@@ -25,18 +26,20 @@ func TestFileIsReservedAndSealed(t *testing.T) {
 	require.Equal(t, unix.FD_CLOEXEC, flags)
 }
 
-func TestMapSharesAndOutlivesRetire(t *testing.T) {
-	s := mustNew(t, 10000, true)
+func TestMapSharesAndOutlivesRelease(t *testing.T) {
+	s, err := New(10000, true)
+	require.NoError(t, err)
+	owner := new([64]byte)
+	defer runtime.KeepAlive(owner)
 	view, err := Map(s.Fd(), 4099, 5000, false)
 	require.NoError(t, err)
 	require.Len(t, view.Bytes(), 5000)
 	view.Bytes()[4999] = 7
 	require.EqualValues(t, 7, s.Bytes()[4099+4999])
-	s.Retire()
+	Release(owner, s)
 	require.EqualValues(t, 7, view.Bytes()[4999])
-	view.Retire()
+	Release(owner, view)
 	require.Zero(t, view.Bytes()[4999])
-	require.NoError(t, view.Close())
 }
 
 func TestMapChecks(t *testing.T) {
@@ -73,8 +76,11 @@ func TestSealWrites(t *testing.T) {
 }
 
 func TestFind(t *testing.T) {
-	retired := mustNew(t, 10, true)
-	retired.Retire()
+	retired, err := New(10, true)
+	require.NoError(t, err)
+	owner := new([64]byte)
+	defer runtime.KeepAlive(owner)
+	Release(owner, retired)
 	s, err := New(100, true)
 	require.NoError(t, err)
 	part := mustNew(t, 10, true)

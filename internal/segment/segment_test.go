@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math"
 	"os"
+	"runtime"
 	"sync/atomic"
 	"testing"
 
@@ -41,8 +42,11 @@ func TestNewRefusesBadSizes(t *testing.T) {
 	}
 }
 
-func TestRetireUnderARacingWriter(t *testing.T) {
-	s := mustNew(t, 1<<20, true)
+func TestReleaseUnderARacingWriter(t *testing.T) {
+	s, err := New(1<<20, true)
+	require.NoError(t, err)
+	owner := new([64]byte)
+	defer runtime.KeepAlive(owner)
 	b := s.Bytes()
 	b[0] = 1
 	var stop atomic.Bool
@@ -58,7 +62,7 @@ func TestRetireUnderARacingWriter(t *testing.T) {
 		}
 	}()
 	<-passes
-	s.Retire()
+	Release(owner, s)
 	stop.Store(true)
 	for range passes {
 		continue
@@ -75,7 +79,6 @@ func TestUseAfterClose(t *testing.T) {
 	// The next segment is likely to get the same addresses.
 	next := mustNew(t, 1, true)
 	next.Bytes()[0] = 1
-	s.Retire()
 	require.ErrorIs(t, s.Close(), status.ErrClosed)
 	require.EqualValues(t, 1, next.Bytes()[0])
 }

@@ -70,7 +70,7 @@ const (
 )
 
 // Allowance is the credit with which each class starts.
-var Allowance = [Classes]int{ClassUser: 24 << 20, ClassCollective: 1 << 20, ClassWindow: 8 << 20}
+var Allowance = [Classes]int{ClassUser: 24 << 20, ClassCollective: 8 << 20, ClassWindow: 8 << 20}
 
 // overhead is charged for each frame, to pay for the record that may hold it.
 const overhead = 128

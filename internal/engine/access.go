@@ -1,0 +1,184 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"runtime"
+	"time"
+
+	"github.com/oriel-hpc/oriel/internal/control"
+	"github.com/oriel-hpc/oriel/internal/cpu"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/kernel"
+	"github.com/oriel-hpc/oriel/internal/race"
+	"github.com/oriel-hpc/oriel/internal/wire"
+)
+
+// An Access says what to do at an offset of a region. Its buffers are passed
+// beside it, because a struct's pointers escape together.
+//
+//	Type                 src                    dst
+//	Put, Accumulate      the operand            nil
+//	Get, Load            nil                    the result
+//	Fetch                the operand            the old elements
+//	CompareSwap          expected, then new     the old element
+type Access struct {
+	Type   wire.Type
+	Op     kernel.Op   // it must suit Kind
+	Kind   kernel.Kind // of an atomic type's elements
+	Offset int
+}
+
+// Extent is how many bytes of the region an access touches.
+func Extent(dst, src []byte) int {
+	if len(dst) > 0 {
+		return len(dst)
+	}
+	return len(src)
+}
+
+func (r *Remote) check(a Access, n int) error {
+	if err := r.usable(); err != nil {
+		return err
+	}
+	if r.readOnly && a.Type != wire.Get {
+		return r.endpoint.blame(errReadOnly)
+	}
+	return r.endpoint.blame(fault.Range(a.Offset, n, r.size, "bytes"))
+}
+
+// Do returns when src may be reused and dst holds the result. Neither escapes.
+func (r *Remote) Do(ctx context.Context, a Access, dst, src []byte) error {
+	if finished, err := r.doAtOnce(ctx, a, dst, src); finished {
+		return err
+	}
+	o := r.endpoint.worker.newOp(false)
+	into, staged := o.destination(dst)
+	r.submit(o, a, into, o.source(src), false)
+	err := o.wait(ctx)
+	if staged && err == nil {
+		copy(dst, into)
+	}
+	return o.release(err)
+}
+
+// Start begins a Do. It keeps dst until the request is done, and src too
+// unless that is small.
+func (r *Remote) Start(ctx context.Context, a Access, dst, src []byte) (Request, error) {
+	if finished, err := r.doAtOnce(ctx, a, dst, src); finished {
+		return Request{}, err
+	}
+	if err := r.endpoint.awaitRoom(ctx, wire.ClassWindow); err != nil {
+		return Request{}, err
+	}
+	o := r.endpoint.worker.newOp(true)
+	request := o.request(transferRequest)
+	r.submit(o, a, dst, o.source(src), true)
+	return request.started()
+}
+
+// doAtOnce finishes an access that needs no op: a bad, empty or mapped one, or a small write.
+func (r *Remote) doAtOnce(ctx context.Context, a Access, dst, src []byte) (finished bool, err error) {
+	n := Extent(dst, src)
+	if err := r.check(a, n); err != nil || n == 0 {
+		return true, err
+	}
+	if r.Mapped() {
+		err := r.doMapped(ctx, a, r.mem[a.Offset:][:n], dst, src)
+		runtime.KeepAlive(r)
+		if err == nil && len(dst) > 0 {
+			err = r.err.Load() // if r was closed meanwhile, dst may hold blanks
+		}
+		return true, err
+	}
+	if len(dst) > 0 || n > copyLimit {
+		return false, nil
+	}
+	h := r.header(a)
+	h.Length = uint32(n)
+	return r.addToBatch(&h, src), nil
+}
+
+func (r *Remote) header(a Access) wire.Header {
+	return wire.Header{Type: a.Type, Op: uint8(a.Op), Kind: uint8(a.Kind), Target: r.key.Region, Offset: uint64(a.Offset)}
+}
+
+// addToBatch copies a small write to the outbox, unless it would have to wait.
+func (r *Remote) addToBatch(h *wire.Header, src []byte) bool {
+	e := r.endpoint
+	e.mu.Lock()
+	added := !r.closed && e.tryAdd(h, wire.ClassWindow, src)
+	if added {
+		e.issued++
+		e.writeSoon()
+	}
+	e.mu.Unlock()
+	return added
+}
+
+func (r *Remote) submit(o *op, a Access, dst, src []byte, lazy bool) {
+	o.remote, o.head, o.src, o.dst = r, r.header(a), src, dst
+	o.left, o.replied = max(len(src), len(dst)), len(dst) > 0
+	r.endpoint.submit(o, lazy)
+}
+
+func (r *Remote) doMapped(ctx context.Context, a Access, mem, dst, src []byte) error {
+	switch a.Type {
+	case wire.Put:
+		kernel.Copy(mem, src)
+		return nil
+	case wire.Get:
+		kernel.Copy(dst, mem)
+		return nil
+	}
+	for at := 0; at < len(mem); {
+		end := at + control.SpanAt(a.Offset+at, len(mem)-at)
+		stripe, err := r.lockStripe(ctx, a.Offset+at)
+		if err != nil {
+			return err
+		}
+		span := mem[at:end]
+		if len(dst) > 0 {
+			copy(dst[at:], span)
+		}
+		switch a.Type {
+		case wire.CompareSwap:
+			if bytes.Equal(span, src[:len(span)]) {
+				copy(span, src[len(span):])
+			}
+		case wire.Accumulate, wire.Fetch:
+			kernel.Apply(a.Op, a.Kind, span, src[at:end])
+		}
+		stripe.Unlock()
+		at = end
+	}
+	return nil
+}
+
+// lockStripe waits for a stripe. A holder that is slow has lost its core or
+// its P, and one that is dead is cleared by the region's owner.
+func (r *Remote) lockStripe(ctx context.Context, offset int) (*control.Stripe, error) {
+	const yields, pause = 64, 200 * time.Microsecond
+	s := r.control.Stripe(offset)
+	for tries := 0; !s.Spin(r.holder); tries++ {
+		if err := ctx.Err(); err != nil {
+			return nil, r.endpoint.blame(err)
+		}
+		if err := r.usable(); err != nil {
+			return nil, err
+		}
+		if tries < yields {
+			runtime.Gosched()
+			cpu.Yield()
+		} else {
+			time.Sleep(pause)
+		}
+	}
+	return s, nil
+}
+
+// Order makes the caller's loads and stores so far visible before any later one.
+func Order() {
+	cpu.Fence()
+	race.Sync()
+}

@@ -1,0 +1,262 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/oriel-hpc/oriel/internal/handshake"
+	"github.com/oriel-hpc/oriel/internal/transport"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// Connect returns the endpoint for the worker at an address, once it is up.
+func (w *Worker) Connect(ctx context.Context, address []byte) (*Endpoint, error) {
+	a, err := wire.ParseAddress(slices.Clone(address))
+	if err != nil {
+		return nil, err
+	}
+	e := w.endpoint(a.Peer)
+	e.startDial(a)
+	return e, e.awaitUp(ctx)
+}
+
+// Ready connects to a rank if that has not been done, and waits for it.
+func (e *Endpoint) Ready(ctx context.Context) error {
+	if e.Up() {
+		return nil
+	}
+	e.Dial()
+	return e.awaitUp(ctx)
+}
+
+// Dial starts to connect to a rank, if that has not been done.
+func (e *Endpoint) Dial() {
+	if !e.Up() && e.rank >= 0 {
+		e.startDial(nil)
+	}
+}
+
+func (e *Endpoint) awaitUp(ctx context.Context) error {
+	// Other goroutines do the connecting, so there is nothing to poll for.
+	if err := e.worker.park(ctx, func() bool { return e.Up() || e.Err() != nil }, &e.event); err != nil {
+		return e.blame(err)
+	}
+	return e.Err()
+}
+
+func (e *Endpoint) startDial(address *wire.Address) {
+	e.mu.Lock()
+	start := !e.dialing && e.conn == nil && e.Err() == nil
+	e.dialing = true
+	e.mu.Unlock()
+	w := e.worker
+	if !start {
+		return
+	}
+	w.spawn(func() {
+		if err := e.dial(address); err != nil {
+			w.lock()
+			defer w.unlock()
+			if !e.Up() {
+				e.end(e.blame(err))
+			}
+		}
+	})
+}
+
+// retryAfter is how long a dialer leaves another socket to bring its endpoint up.
+const retryAfter = 20 * time.Millisecond
+
+func (e *Endpoint) dial(address *wire.Address) error {
+	w := e.worker
+	ctx, cancel := context.WithTimeout(w.life, w.context.settings.PeerTimeout)
+	defer cancel()
+	if address == nil {
+		encoded, err := w.job.Address(ctx, e.rank)
+		if err == nil {
+			address, err = wire.ParseAddress(encoded)
+		}
+		if err != nil {
+			return fmt.Errorf("%w: fetch its address: %w", status.ErrPeerFailed, err)
+		}
+	}
+	settled := func() bool { return e.Up() || e.Err() != nil }
+	for !settled() {
+		var err error = errDuplicate
+		if !e.isClaimed() {
+			err = e.tryRoutes(ctx, address)
+		}
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			// The caller's own deadline has not passed, so the error must not say so.
+			return fmt.Errorf("%w: connect: no answer within %v (ORIEL_PEER_TIMEOUT): %s",
+				status.ErrPeerFailed, w.context.settings.PeerTimeout, err.Error())
+		case !errors.Is(err, errDuplicate) && !e.isClaimed():
+			return err
+		}
+		pause, cancel := context.WithTimeout(ctx, retryAfter)
+		_ = w.park(pause, settled, &e.event)
+		cancel()
+	}
+	return nil
+}
+
+// tryRoutes tries each transport that both ends have, best first.
+func (e *Endpoint) tryRoutes(ctx context.Context, address *wire.Address) error {
+	w := e.worker
+	secret := w.secret
+	if len(address.Secret) > 0 {
+		secret = address.Secret
+	}
+	greet := func(socket net.Conn) error {
+		return guard(ctx, socket, func() error {
+			if err := handshake.Dial(socket, secret, w.peer, e.peer); err != nil {
+				return err
+			}
+			return e.arbitrate(socket)
+		})
+	}
+	failure := &routeError{kind: status.ErrUnavailable}
+	for _, t := range w.context.transports {
+		i := slices.IndexFunc(address.Routes, func(r wire.Route) bool { return r.Transport == t.Name() })
+		if i < 0 {
+			failure.add(t.Name(), errors.New("the peer does not offer it"))
+			continue
+		}
+		socket, err := t.Dial(ctx, address.Routes[i].Address, greet)
+		if err == nil {
+			err = e.open(ctx, t, socket, true)
+		}
+		if err == nil || errors.Is(err, errDuplicate) {
+			return err
+		}
+		failure.kind = status.ErrPeerFailed
+		failure.add(t.Name(), err)
+	}
+	for _, u := range w.context.unavailable {
+		failure.add(u.Name, errors.New(u.Err.Error()))
+	}
+	return failure
+}
+
+// A routeError lists each transport with the reason that it did not connect.
+type routeError struct {
+	kind    error
+	reasons []string
+	causes  []error
+}
+
+func (r *routeError) add(name string, err error) {
+	r.reasons, r.causes = append(r.reasons, name+": "+err.Error()), append(r.causes, err)
+}
+
+func (r *routeError) Error() string {
+	return r.kind.Error() + ": connect: " + strings.Join(r.reasons, "; ")
+}
+
+func (r *routeError) Unwrap() []error { return append([]error{r.kind}, r.causes...) }
+
+// guard runs talk, and interrupts its use of the socket when ctx ends.
+func guard(ctx context.Context, socket net.Conn, talk func() error) error {
+	defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Unix(1, 0)) })()
+	return talk()
+}
+
+// open makes a socket for which e is claimed into e's connection.
+func (e *Endpoint) open(ctx context.Context, t transport.Transport, socket net.Conn, dialed bool) error {
+	conn, err := t.Open(ctx, socket, dialed)
+	if err != nil {
+		e.unclaim()
+		return err
+	}
+	e.attach(conn, t.Name())
+	return nil
+}
+
+// What each end says of a socket once the handshake is done.
+const (
+	verdictKeep = iota + 1
+	verdictDuplicate
+	verdictGone
+)
+
+var (
+	errDuplicate = errors.New("another connection is being made")
+	errGone      = errors.New("one end has given the other up for dead")
+)
+
+// arbitrate settles whether this socket becomes the pair's one connection, since
+// both may have dialed at once. The lesser peer speaks first, so that two
+// sockets cannot each be claimed at one end. On success e is claimed.
+func (e *Endpoint) arbitrate(socket net.Conn) error {
+	first := e.worker.peer.Less(e.peer)
+	if !first {
+		if err := hear(socket); err != nil {
+			return err
+		}
+	}
+	verdict := e.claim()
+	_, err := socket.Write([]byte{verdict})
+	if verdict != verdictKeep {
+		return verdictError(verdict)
+	}
+	if err == nil && first {
+		err = hear(socket)
+	}
+	if err != nil {
+		e.unclaim()
+	}
+	return err
+}
+
+func hear(socket net.Conn) error {
+	var verdict [1]byte
+	if _, err := io.ReadFull(socket, verdict[:]); err != nil {
+		return err
+	}
+	return verdictError(verdict[0])
+}
+
+func verdictError(verdict byte) error {
+	switch verdict {
+	case verdictKeep:
+		return nil
+	case verdictDuplicate:
+		return errDuplicate
+	}
+	return errGone
+}
+
+func (e *Endpoint) claim() (verdict byte) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch {
+	case e.Err() != nil && e.rank >= 0:
+		return verdictGone
+	case e.claimed || e.Err() != nil:
+		return verdictDuplicate
+	}
+	e.claimed = true
+	return verdictKeep
+}
+
+func (e *Endpoint) unclaim() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.claimed = false
+}
+
+func (e *Endpoint) isClaimed() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.claimed
+}

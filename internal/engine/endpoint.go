@@ -1,0 +1,226 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	uatomic "go.uber.org/atomic"
+
+	"github.com/oriel-hpc/oriel/internal/transport"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// An Endpoint is a worker's one connection to a peer. It is made unconnected,
+// comes up at most once, and ends for good.
+type Endpoint struct {
+	worker *Worker
+	peer   wire.Peer
+	rank   int    // in the worker's own job, or -1
+	number uint32 // unique in the worker and not zero: a source in matching, a holder of stripes
+
+	up        atomic.Bool
+	err       uatomic.Error // why it has ended; written under mu
+	transport uatomic.String
+	event     Event // it came up, drained its queues or ended
+
+	// conn and traits are written under both the progress lock and mu.
+	conn   transport.Conn
+	traits transport.Traits
+
+	in      inbox // under the progress lock
+	ledgers [wire.Classes]ledger
+
+	mu sync.Mutex
+	sender
+	dialing bool
+	claimed bool // a socket has been chosen for it
+	remotes map[*Remote]struct{}
+}
+
+func newEndpoint(w *Worker, peer wire.Peer, number uint32) *Endpoint {
+	e := &Endpoint{worker: w, peer: peer, rank: -1, number: number, remotes: map[*Remote]struct{}{}}
+	if peer.Job == w.peer.Job && int(peer.Rank) < len(w.ranks) {
+		e.rank = max(int(peer.Rank), -1)
+	}
+	e.credit = wire.Allowance
+	return e
+}
+
+// Worker returns the worker that e belongs to.
+func (e *Endpoint) Worker() *Worker { return e.worker }
+
+// Rank is the peer's rank in the job, or -1.
+func (e *Endpoint) Rank() int { return e.rank }
+
+// Transport names the transport, once e has come up.
+func (e *Endpoint) Transport() string { return e.transport.Load() }
+
+// Up reports whether e is connected.
+func (e *Endpoint) Up() bool { return e.up.Load() }
+
+// Err is nil until e ends.
+func (e *Endpoint) Err() error { return e.err.Load() }
+
+// blame adds the peer's rank and transport to an error that names none.
+func (e *Endpoint) blame(err error) error {
+	if err == nil {
+		return nil
+	}
+	if named := (*status.Error)(nil); errors.As(err, &named) {
+		return err
+	}
+	return &status.Error{Rank: e.rank, Transport: e.Transport(), Err: err}
+}
+
+// attach brings a claimed endpoint up.
+func (e *Endpoint) attach(conn transport.Conn, name string) {
+	w := e.worker
+	w.lock()
+	defer w.unlock()
+	if e.Err() != nil {
+		_ = conn.Close()
+		return
+	}
+	e.transport.Store(name)
+	e.mu.Lock()
+	e.conn, e.traits = conn, conn.Traits()
+	e.pump()
+	e.mu.Unlock()
+	if err := w.watch(e); err != nil {
+		e.end(e.blame(err))
+		return
+	}
+	e.up.Store(true)
+	w.signal(&e.event)
+	w.rouse()
+	w.context.settings.Log.Debug("connected", "rank", w.peer.Rank, "peer", e.peer.Rank, "transport", name)
+}
+
+// Fail ends e with err, after taking in what its peer had already sent.
+func (e *Endpoint) Fail(err error) {
+	e.worker.lock()
+	defer e.worker.unlock()
+	e.drainAndEnd(err)
+}
+
+func (e *Endpoint) drainAndEnd(err error) {
+	for range wire.Allowance[wire.ClassWindow] / wire.HeaderSize {
+		if e.conn == nil || !e.receive() {
+			break
+		}
+	}
+	e.end(err)
+}
+
+// end fails everything that depends on e. The caller holds the progress lock.
+func (e *Endpoint) end(err error) {
+	w := e.worker
+	e.mu.Lock()
+	if e.Err() != nil {
+		e.mu.Unlock()
+		return
+	}
+	e.err.Store(err)
+	e.up.Store(false)
+	conn, ops := e.conn, e.underWay()
+	e.conn, e.out, e.queues, e.slots = nil, outbox{}, [len(e.queues)]queue{}, nil
+	for r := range e.remotes {
+		r.direct.Store(0)
+	}
+	e.mu.Unlock()
+
+	if conn != nil {
+		w.unwatch(e)
+		if closeErr := conn.Close(); closeErr != nil {
+			w.context.settings.Log.Warn("closing a connection", "peer", e.peer.Rank, "error", closeErr)
+		}
+	}
+	e.in = inbox{}
+	for _, o := range ops {
+		o.complete(err)
+	}
+	for _, c := range w.channels {
+		c.failSource(e, err)
+	}
+	for _, r := range w.regions {
+		r.forget(e, err)
+	}
+	if e.rank < 0 && e != w.self {
+		// A rank stays failed, but any other peer may connect again.
+		e.closeRemotes()
+		w.mu.Lock()
+		delete(w.endpoints, e.peer)
+		w.mu.Unlock()
+	}
+	w.signal(&e.event)
+}
+
+// lost is the error for a peer that went without a word.
+func (e *Endpoint) lost(cause error) error {
+	return e.blame(fmt.Errorf("%w: the connection was lost: %w", status.ErrPeerFailed, cause))
+}
+
+var (
+	errEndpointClosed = fmt.Errorf("%w: the endpoint has been closed", status.ErrClosed)
+	errPeerLeft       = fmt.Errorf("%w: it has %w the connection", status.ErrPeerFailed, status.ErrClosed)
+)
+
+// Close delivers what has been sent, for as long as ctx allows, and ends e.
+func (e *Endpoint) Close(ctx context.Context) error {
+	if e == e.worker.self {
+		return e.Flush(ctx) // it lasts as long as the worker
+	}
+	return e.worker.part(ctx, []*Endpoint{e})
+}
+
+// linger is how long a closing endpoint waits for its peer to close in turn.
+// Until then the system might answer the peer's last bytes by dropping ours.
+const linger = time.Second
+
+// part closes endpoints together, so that their waits overlap.
+func (w *Worker) part(ctx context.Context, endpoints []*Endpoint) error {
+	for _, e := range endpoints {
+		e.sayBye()
+	}
+	var errs []error
+	for _, e := range endpoints {
+		if err := w.Await(ctx, e.drained, &e.event); err != nil {
+			errs = append(errs, e.blame(err))
+		}
+	}
+	lingering, cancel := context.WithTimeout(ctx, linger)
+	defer cancel()
+	for _, e := range endpoints {
+		_ = w.Await(lingering, func() bool { return !e.Up() }, &e.event)
+		w.lock()
+		e.end(e.blame(errEndpointClosed))
+		w.unlock()
+	}
+	return errors.Join(errs...)
+}
+
+// sayBye refuses new operations, and has Bye follow the queued ones.
+func (e *Endpoint) sayBye() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.issued != e.completed && e.refusal() == nil {
+		// Bye waits for the reply, so that it cannot pass a request that is stalled.
+		o := e.worker.newOp(true)
+		o.endpoint, o.head.Type, o.replied = e, wire.Flush, true
+		e.occupy(o)
+		e.queues[wire.ClassWindow].push(o)
+	}
+	e.parting = true
+	e.pump()
+}
+
+func (e *Endpoint) drained() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.conn == nil || e.saidBye && e.out.length == 0
+}

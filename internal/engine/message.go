@@ -1,0 +1,204 @@
+package engine
+
+import (
+	"context"
+	"encoding/binary"
+
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/wire"
+)
+
+// EagerLimit is the size of the largest message that is sent without asking.
+// A larger one is offered, and stays with its sender until a receive pulls it.
+const EagerLimit = 32 << 10
+
+// An Envelope says where a message goes.
+type Envelope struct {
+	To      *Endpoint
+	Channel uint32 // the receiver's
+	Tag     uint64
+	Sync    bool // the send ends only once a receive has the message
+}
+
+// Send returns when data may be reused.
+func (c *Channel) Send(ctx context.Context, env Envelope, data []byte) error {
+	if c.sendAtOnce(&env, data) {
+		return nil
+	}
+	if err := env.To.Ready(ctx); err != nil {
+		return err
+	}
+	o := c.worker.newOp(false)
+	c.submit(o, &env, o.source(data))
+	return o.release(o.wait(ctx))
+}
+
+// SendAsync starts a Send.
+func (c *Channel) SendAsync(ctx context.Context, env Envelope, data []byte) (Request, error) {
+	if c.sendAtOnce(&env, data) {
+		return Request{}, nil
+	}
+	env.To.Dial()
+	if err := env.To.awaitRoom(ctx, c.class); err != nil {
+		return Request{}, err
+	}
+	o := c.worker.newOp(true)
+	r := o.request(transferRequest)
+	c.submit(o, &env, data)
+	return r.started()
+}
+
+func (c *Channel) header(env *Envelope) wire.Header {
+	return wire.Header{Type: wire.Eager, Kind: uint8(c.class), Target: env.Channel, Offset: env.Tag}
+}
+
+func (c *Channel) sendAtOnce(env *Envelope, data []byte) bool {
+	if len(data) > copyLimit || env.Sync || c.Err() != nil {
+		return false
+	}
+	e, h := env.To, c.header(env)
+	h.Length = uint32(len(data))
+	e.mu.Lock()
+	sent := e.tryAdd(&h, c.class, data)
+	if sent {
+		e.write()
+	}
+	e.mu.Unlock()
+	return sent
+}
+
+func (c *Channel) submit(o *op, env *Envelope, data []byte) {
+	o.channel, o.head, o.src = c, c.header(env), data
+	if len(data) > EagerLimit || env.Sync {
+		o.head.Type, o.replied, o.offered = wire.Offer, true, data
+		o.src = binary.LittleEndian.AppendUint64(o.stage(8)[:0], uint64(len(data)))
+		o.offer = o.head
+	}
+	o.left = len(o.src)
+	env.To.submit(o, false)
+}
+
+// onMessage takes in an Eager or Offer frame. The caller holds the progress lock.
+func (e *Endpoint) onMessage(h *wire.Header, payload []byte) error {
+	size := len(payload)
+	if h.Type == wire.Offer {
+		if size != 8 || h.ID == 0 || int64(binary.LittleEndian.Uint64(payload)) < 0 {
+			return broke(fault.Invalid("a bad offer"))
+		}
+		size, payload = int(binary.LittleEndian.Uint64(payload)), nil
+	}
+	c := e.worker.channels[h.Target]
+	if c == nil {
+		e.newMessage(nil, h, nil, size).dismiss(errChannelClosed)
+		return nil
+	}
+	c.mu.Lock()
+	r := c.receives.Take(h.Offset, e.number)
+	switch {
+	case r == nil:
+		c.messages.Add(&e.newMessage(c, h, payload, size).Message)
+		c.mu.Unlock()
+	case h.Type == wire.Eager:
+		c.mu.Unlock()
+		copy(r.Value.dst, payload)
+		r.Value.received(Info{h.Offset, size, e})
+		e.refund(h.Class(), h.Cost())
+	default:
+		m := e.newMessage(c, h, nil, size)
+		m.place = c.messages.Reserve()
+		c.mu.Unlock()
+		m.deliver(r.Value)
+	}
+	return nil
+}
+
+func (e *Endpoint) newMessage(c *Channel, h *wire.Header, data []byte, size int) *message {
+	m := messagePool.Get().(*message)
+	m.Tag, m.Source, m.Value = h.Offset, e.number, m
+	m.channel, m.from, m.data, m.size = c, e, append(m.data[:0], data...), size
+	m.offer, m.cost, m.class = 0, int32(h.Cost()), h.Class()
+	if h.Type == wire.Offer {
+		m.offer = h.ID
+	}
+	return m
+}
+
+// pull has a receive fetch an offered message. The sender keeps the message
+// until it hears that all has come, so a receive that gives up loses nothing.
+func (e *Endpoint) pull(o *op, m *message) {
+	o.endpoint, o.message = e, m
+	o.head = wire.Header{Type: wire.Pull, Target: m.offer, Offset: uint64(min(m.size, len(o.dst)))}
+	e.mu.Lock()
+	err := o.refusal()
+	if err == nil {
+		e.occupy(o)
+		o.owed = o.head.Units()
+		e.addFree(&o.head, nil)
+		e.pump()
+	}
+	e.mu.Unlock()
+	if err != nil {
+		m.dismiss(err)
+		o.complete(err)
+	}
+}
+
+// onPull starts to send an offered message, as the replies to the pull.
+func (e *Endpoint) onPull(h *wire.Header) error {
+	e.in.answered = true
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	o := e.slot(h.Target)
+	switch {
+	case o == nil || o.offer.Type != wire.Offer || o.owed == 0 || h.Units() <= 0:
+		return broke(fault.Invalid("a pull fits no offer"))
+	case o.abandoned:
+		e.addError(h.ID, h.Units(), wire.ErrWithdrawn)
+		return nil
+	case h.Units() > len(o.offered):
+		return broke(fault.Invalid("a pull exceeds its offer"))
+	}
+	e.stopServing(o) // an earlier receive gave up
+	o.head = wire.Header{Type: wire.Reply, ID: h.ID}
+	o.src, o.left = o.offered, h.Units()
+	e.queues[wire.Classes].push(o)
+	return nil
+}
+
+func (e *Endpoint) addError(id uint32, units int, err error) {
+	h, text := errorReply(id, units, err)
+	e.addFree(&h, text)
+}
+
+// stopServing settles the rest of the pull that o is answering, if any.
+func (e *Endpoint) stopServing(o *op) {
+	if o.queue != nil {
+		e.addError(o.head.ID, o.left, wire.ErrWithdrawn)
+		e.dequeue(o)
+	}
+}
+
+// withdraw takes back an offer that has been sent. The caller holds e.mu.
+func (e *Endpoint) withdraw(o *op) {
+	e.stopServing(o)
+	h := o.offer
+	h.Type, h.ID = wire.Withdraw, o.slot
+	e.addFree(&h, nil)
+}
+
+// onWithdraw drops an offer that still waits. One that is being pulled ends with the pull.
+func (e *Endpoint) onWithdraw(h *wire.Header) {
+	c := e.worker.channels[h.Target]
+	if c == nil {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for m := range c.messages.All() {
+		if m.Value.from == e && m.Value.offer == h.ID && h.ID != 0 {
+			c.messages.Remove(m)
+			m.Value.dismiss(nil)
+			return
+		}
+	}
+}

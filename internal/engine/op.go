@@ -1,0 +1,234 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/oriel-hpc/oriel/internal/match"
+	"github.com/oriel-hpc/oriel/internal/stack"
+	"github.com/oriel-hpc/oriel/internal/wire"
+)
+
+// An op is an operation that could not finish within its call's first step.
+//
+// One that succeeds is used again: by its caller if that blocks, and otherwise
+// by whoever completes it. One that fails is never reused, so it can keep its
+// error for any number of waiters and linger in a slot until its replies are in.
+type op struct {
+	state   atomic.Uint64 // grows by 2 on success and by 1 on failure
+	event   Event
+	async   bool
+	scratch []byte
+	opUse
+}
+
+// opUse is the state of one use. Once submitted, its endpoint's mutex guards it.
+type opUse struct {
+	worker   *Worker
+	began    uint64 // state while under way
+	err      error  // the result, once state has moved
+	endpoint *Endpoint
+	remote   *Remote  // of a request on the lane
+	channel  *Channel // of a send or receive
+
+	head     wire.Header // of the next frame
+	src      []byte      // payload not yet emitted
+	left     int         // bytes not yet sent or asked for
+	queue    *queue
+	next     *op
+	loans    int
+	sequence uint64
+
+	replied   bool // replies come, to slot
+	abandoned bool // it has failed, and replies are dropped
+	slot      uint32
+	owed      int    // units that replies have yet to settle
+	dst       []byte // where their payloads go
+	got       int
+	failure   error // the first that a reply brought
+
+	offered []byte      // a whole message that waits to be pulled
+	offer   wire.Header // that announced it
+	receive match.Receive[*op]
+	sender  *Endpoint // that a receive is limited to
+	message *message  // the offer that a receive is pulling
+	info    Info
+	sink    Sink
+}
+
+// A blocking caller may reuse its op while the completer still signals the
+// event. That is harmless to a waiter but not to a Done channel, hence two pools.
+var (
+	blockingOps = sync.Pool{New: func() any { return new(op) }}
+	asyncOps    = sync.Pool{New: func() any { return &op{async: true} }}
+)
+
+func (w *Worker) newOp(async bool) *op {
+	pool := &blockingOps
+	if async {
+		pool = &asyncOps
+	}
+	o := pool.Get().(*op)
+	o.worker, o.began = w, o.state.Load()
+	return o
+}
+
+func (o *op) done() bool { return o.state.Load() != o.began }
+
+func (o *op) reset() {
+	o.opUse = opUse{}
+	if o.scratch = o.scratch[:0]; cap(o.scratch) > wire.MaxInline {
+		o.scratch = nil
+	}
+}
+
+// complete publishes the result. The caller must not touch o afterwards.
+func (o *op) complete(err error) {
+	if o.abandoned {
+		return
+	}
+	w := o.worker
+	if err != nil {
+		o.err, o.abandoned = err, true
+		o.state.Add(1)
+		w.signal(&o.event)
+		return
+	}
+	if o.async {
+		o.reset()
+	}
+	o.state.Add(2)
+	w.signal(&o.event)
+	if o.async {
+		asyncOps.Put(o)
+	}
+}
+
+// release ends a blocking call's use of o, and passes its result on.
+func (o *op) release(err error) error {
+	if err == nil {
+		o.reset()
+		blockingOps.Put(o)
+	}
+	return err
+}
+
+// refusal is why o may not start, if it may not. The caller holds the endpoint's mutex.
+func (o *op) refusal() error {
+	if err := o.endpoint.refusal(); err != nil {
+		return err
+	}
+	if o.remote != nil && o.remote.closed {
+		return errRemoteClosed
+	}
+	if o.channel != nil {
+		return o.channel.Err()
+	}
+	return nil
+}
+
+// stage returns n bytes that belong to o.
+func (o *op) stage(n int) []byte {
+	from := len(o.scratch)
+	if from+n > cap(o.scratch) {
+		o.scratch, from = make([]byte, 0, 2*from+n), 0
+	}
+	o.scratch = o.scratch[:from+n]
+	return o.scratch[from:]
+}
+
+// source returns bytes equal to src that other goroutines may read: src itself,
+// unless it is on the caller's stack.
+func (o *op) source(src []byte) []byte {
+	b, off := stack.Off(src)
+	if !off {
+		b = o.stage(len(src))
+		copy(b, src)
+	}
+	return b
+}
+
+// destination returns bytes that other goroutines may write in place of dst,
+// and whether the caller must copy them to dst afterwards.
+func (o *op) destination(dst []byte) (b []byte, staged bool) {
+	if b, off := stack.Off(dst); off {
+		return b, false
+	}
+	return o.stage(len(dst)), true
+}
+
+// wait returns a blocking op's result. If ctx ends first, it lets go of the
+// caller's buffers and fails the op.
+func (o *op) wait(ctx context.Context) error {
+	w := o.worker
+	if err := w.Await(ctx, o.done, &o.event); err != nil {
+		w.lock()
+		o.abandon(err)
+		w.unlock()
+	}
+	return o.err
+}
+
+// abandon fails o unless it has finished. The caller holds the progress lock,
+// and o cannot be reused meanwhile.
+func (o *op) abandon(err error) {
+	e := o.endpoint
+	if e == nil {
+		o.channel.unpost(o, err)
+		return
+	}
+	e.mu.Lock()
+	var pulled *message
+	if !o.done() {
+		pulled = e.letGo(o, e.blame(err))
+	}
+	e.mu.Unlock()
+	if pulled != nil {
+		pulled.channel.restore(pulled)
+	}
+}
+
+// abandonAll fails the operations that a test picks. The caller holds the progress lock.
+func (e *Endpoint) abandonAll(err error, picks func(*op) bool) {
+	var pulled []*message
+	e.mu.Lock()
+	// Nothing is written until the end, so no other op completes and is reused meanwhile.
+	for _, o := range e.underWay() {
+		if picks(o) {
+			if m := e.letGo(o, err); m != nil {
+				pulled = append(pulled, m)
+			}
+		}
+	}
+	e.mu.Unlock()
+	for _, m := range pulled {
+		m.channel.restore(m)
+	}
+}
+
+// letGo fails o, and ends all use of its buffers. It returns the offer that o
+// was pulling, which is still to be received. The caller holds the progress
+// lock and e.mu.
+func (e *Endpoint) letGo(o *op, err error) *message {
+	if o.head.Type == wire.Reply || o.head.Type == wire.Offer && o.queue == nil {
+		e.withdraw(o)
+	}
+	if o.queue != nil {
+		e.dequeue(o)
+	} else if o.head.Type == wire.Lock {
+		e.cancelLock(o)
+	}
+	o.loans -= e.out.reclaim(o, nil)
+	if e.in.op == o {
+		e.in.dst = nil
+	}
+	o.src, o.dst, o.offered = nil, nil, nil
+	e.settle(o)
+	if !e.listed {
+		e.enlist() // what stood behind o may go now
+	}
+	pulled := o.message
+	o.complete(err)
+	return pulled
+}

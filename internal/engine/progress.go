@@ -1,0 +1,157 @@
+package engine
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/oriel-hpc/oriel/internal/poller"
+)
+
+const (
+	// fewSockets is how many sockets are cheaper to read than to ask about.
+	fewSockets = 2
+
+	// socketEvery spaces out the system calls of a worker that also has
+	// connections in memory, which answer ten times sooner.
+	socketEvery = 8
+
+	// burst is how many reads from memory one connection gets in a turn.
+	burst = 16
+)
+
+// polling is the part of a worker that finds what has arrived.
+type polling struct {
+	poller       *poller.Poller
+	inMemory     []*Endpoint // an idle read is a load
+	sockets      []*Endpoint // an idle read is a system call
+	byDescriptor map[int32]*Endpoint
+	stalled      []*Endpoint // those with a backlog
+	writing      []*Endpoint // spare for Worker.unsent
+	turns        uint
+	ready        [64]int32
+
+	sweepDue atomic.Bool // anyone may set it
+}
+
+// lock takes the progress lock from whoever is polling.
+func (w *Worker) lock() {
+	if !w.progress.TryLock() {
+		w.wanted.Add(1)
+		w.progress.Lock()
+		w.wanted.Add(-1)
+	}
+}
+
+func (w *Worker) unlock() { w.progress.Unlock() }
+
+// tryLock takes the progress lock in order to poll, unless anyone else wants it.
+func (w *Worker) tryLock() bool { return w.wanted.Load() == 0 && w.progress.TryLock() }
+
+func (w *Worker) watch(e *Endpoint) error {
+	if e.traits.Socket {
+		w.sockets = append(w.sockets, e)
+	} else {
+		w.inMemory = append(w.inMemory, e)
+	}
+	if e.traits.Descriptor < 0 {
+		return nil
+	}
+	w.byDescriptor[int32(e.traits.Descriptor)] = e
+	return w.poller.Add(e.traits.Descriptor)
+}
+
+func (w *Worker) unwatch(e *Endpoint) {
+	// A turn may be ranging over the old lists.
+	without := func(list []*Endpoint) []*Endpoint {
+		return slices.DeleteFunc(slices.Clone(list), func(other *Endpoint) bool { return other == e })
+	}
+	w.sockets, w.inMemory = without(w.sockets), without(w.inMemory)
+	if e.traits.Descriptor >= 0 {
+		delete(w.byDescriptor, int32(e.traits.Descriptor))
+		w.poller.Remove(e.traits.Descriptor)
+	}
+}
+
+// turn writes what waits, reads what has come, and reports whether anything
+// moved. It never blocks. The caller holds the progress lock.
+func (w *Worker) turn() (moved bool) {
+	if w.anyUnsent.Load() {
+		moved = w.writeUnsent()
+	}
+	if len(w.stalled) > 0 {
+		moved = w.retryStalled() || moved
+	}
+	for _, e := range w.inMemory {
+		for n := 0; n < burst && e.conn != nil && e.receive(); n++ {
+			moved = true
+		}
+	}
+	w.turns++
+	switch {
+	case w.sweepDue.Load():
+		w.sweepDue.Store(false)
+		moved = w.sweep() || moved
+	case len(w.sockets) == 0 || len(w.inMemory) > 1 && w.turns%socketEvery != 0:
+	case len(w.sockets) > fewSockets:
+		moved = w.sweep() || moved
+	default:
+		for _, e := range w.sockets {
+			moved = e.conn != nil && e.receive() || moved
+		}
+	}
+	return moved
+}
+
+// sweep asks the system which descriptors are ready. Only so is the death of a
+// peer in memory seen.
+func (w *Worker) sweep() (moved bool) {
+	for _, fd := range w.ready[:w.poller.Ready(w.ready[:])] {
+		if e := w.byDescriptor[fd]; e != nil {
+			e.conn.Notice()
+			w.rouseSleeper() // that undid its arming
+			moved = e.receive() || moved
+		}
+	}
+	return moved
+}
+
+func (w *Worker) writeUnsent() (moved bool) {
+	w.mu.Lock()
+	list := w.unsent
+	w.unsent = w.writing[:0]
+	w.anyUnsent.Store(false)
+	w.mu.Unlock()
+	for _, e := range list {
+		e.mu.Lock()
+		e.listed = false
+		moved = e.pump() || moved
+		err := e.writeErr
+		e.mu.Unlock()
+		if err != nil {
+			e.drainAndEnd(e.lost(err))
+		}
+	}
+	clear(list)
+	w.writing = list
+	return moved
+}
+
+// arm asks every connection to make its descriptor ready when it can move
+// again. It reports false if one can already. The caller holds the progress lock.
+func (w *Worker) arm() bool {
+	for _, list := range [][]*Endpoint{w.inMemory, w.sockets} {
+		for _, e := range list {
+			e.mu.Lock()
+			sending := e.out.length > 0
+			e.mu.Unlock()
+			if e.traits.Socket && sending != e.in.wantsWrite {
+				e.in.wantsWrite = sending
+				_ = w.poller.WantWrite(e.traits.Descriptor, sending) // it is watched, so this cannot fail
+			}
+			if !e.conn.Arm(sending) {
+				return false
+			}
+		}
+	}
+	return true
+}

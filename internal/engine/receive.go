@@ -1,0 +1,279 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// An inbox cuts a connection's stream into frames.
+type inbox struct {
+	head    wire.Header
+	partial []byte // a header that came in pieces
+
+	// The payload of head, while it comes in pieces.
+	left   int
+	dst    []byte  // where the rest goes; nil to drop it
+	op     *op     // the request whose buffer dst is
+	region *Region // the region whose memory dst is
+	whole  []byte  // or else the buffer in which it is gathered
+	buffer []byte  // kept for the next one
+
+	backlog    []stalled
+	spent      [wire.Classes]int64 // credit that the peer has used, ever
+	answered   bool                // the outbox has something new
+	wantsWrite bool                // the poller watches for room to send
+}
+
+// A ledger counts the credit of one class that this side has finished with.
+type ledger struct{ freed, returned atomic.Int64 }
+
+// receive takes in what one read brings, and reports whether that was
+// anything. The caller holds the progress lock, as for all of this file.
+func (e *Endpoint) receive() bool {
+	b, err := e.conn.Recv(e.in.dst)
+	if err != nil {
+		e.end(e.lost(err))
+		return true
+	}
+	if len(b) == 0 {
+		return false
+	}
+	if err := e.feed(b); err != nil {
+		e.end(e.blame(err))
+	}
+	e.writeAnswers()
+	return true
+}
+
+func (e *Endpoint) writeAnswers() {
+	if e.in.answered {
+		e.in.answered = false
+		e.mu.Lock()
+		e.pump()
+		e.mu.Unlock()
+	}
+}
+
+// broke is the error for a peer that does not keep to the protocol.
+func broke(cause error) error {
+	return fmt.Errorf("%w: it broke the protocol: %s", status.ErrPeerFailed, cause.Error())
+}
+
+func (e *Endpoint) feed(b []byte) error {
+	in := &e.in
+	for len(b) > 0 {
+		if in.left == 0 {
+			head := b
+			if len(in.partial) == 0 && len(b) >= wire.HeaderSize {
+				b = b[wire.HeaderSize:]
+			} else {
+				n := min(len(b), wire.HeaderSize-len(in.partial))
+				if in.partial, b = append(in.partial, b[:n]...), b[n:]; len(in.partial) < wire.HeaderSize {
+					return nil
+				}
+				head, in.partial = in.partial, in.partial[:0]
+			}
+			if err := e.admit(head); err != nil {
+				return broke(err)
+			}
+			if n := in.head.Payload(); n <= len(b) {
+				if err := e.handle(&in.head, b[:n]); err != nil {
+					return err
+				}
+				b = b[n:]
+				continue
+			}
+			if e.beginPayload(); len(b) == 0 {
+				return nil
+			}
+		}
+		n := min(len(b), in.left)
+		if in.dst != nil {
+			if &b[0] != &in.dst[0] {
+				copy(in.dst, b[:n])
+			}
+			in.dst = in.dst[n:]
+		}
+		if b, in.left = b[n:], in.left-n; in.left == 0 {
+			if err := e.endPayload(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// admit reads a header and charges the peer for the frame.
+func (e *Endpoint) admit(b []byte) error {
+	h := &e.in.head
+	if err := h.Parse(b); err != nil {
+		return err
+	}
+	if class := h.Class(); class != wire.Classes {
+		e.in.spent[class] += int64(h.Cost())
+		if e.in.spent[class]-e.ledgers[class].returned.Load() > int64(wire.Allowance[class]) {
+			return fault.Invalid("it sent more than its credit")
+		}
+	}
+	return nil
+}
+
+// refund notes that a frame no longer takes room here. Credit goes back in
+// large amounts, and any goroutine may call it.
+func (e *Endpoint) refund(class wire.Class, cost int) {
+	l := &e.ledgers[class]
+	freed, returned := l.freed.Add(int64(cost)), l.returned.Load()
+	if freed-returned >= int64(wire.Allowance[class]/4) && l.returned.CompareAndSwap(returned, freed) {
+		e.tell(wire.Header{Type: wire.Credit, Kind: uint8(class), Offset: uint64(freed - returned)}, nil)
+	}
+}
+
+// beginPayload chooses where a payload that comes in pieces goes: if possible,
+// straight to its final place.
+func (e *Endpoint) beginPayload() {
+	in, h := &e.in, &e.in.head
+	in.left = h.Payload()
+	switch {
+	case h.Type == wire.Put && !e.laneStalled():
+		if r, mem, err := e.worker.locate(h, in.left); err == nil {
+			in.region, in.dst = r, mem
+			return
+		}
+	case h.Type == wire.Reply && wire.Code(h.Op) == wire.CodeOK:
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if o := e.slot(h.ID); o != nil && o.abandoned {
+			in.op = o
+			return
+		} else if o != nil && in.left <= len(o.dst)-o.got {
+			in.op, in.dst = o, o.dst[o.got:][:in.left]
+			return
+		}
+	}
+	if in.left > wire.MaxInline {
+		in.whole = make([]byte, in.left)
+	} else {
+		in.buffer = slices.Grow(in.buffer[:0], in.left)
+		in.whole = in.buffer[:in.left]
+	}
+	in.dst = in.whole
+}
+
+func (e *Endpoint) endPayload() error {
+	in, h := &e.in, &e.in.head
+	whole, r := in.whole, in.region
+	in.dst, in.whole, in.region, in.op = nil, nil, nil, nil
+	switch {
+	case whole != nil:
+		return e.handle(h, whole)
+	case r == nil:
+		return e.onReply(h, nil)
+	case r.control.Closed():
+		e.refuse(h, errRegionClosed)
+	}
+	e.refund(wire.ClassWindow, h.Cost())
+	return nil
+}
+
+// handle acts on a whole frame. An error ends the endpoint.
+func (e *Endpoint) handle(h *wire.Header, payload []byte) error {
+	switch h.Type {
+	case wire.Eager, wire.Offer:
+		return e.onMessage(h, payload)
+	case wire.Reply:
+		return e.onReply(h, payload)
+	case wire.Credit:
+		e.mu.Lock()
+		e.credit[h.Kind] += int(min(h.Offset, uint64(wire.Allowance[h.Kind]-e.credit[h.Kind])))
+		e.mu.Unlock()
+		e.in.answered = true
+	case wire.Fault:
+		e.onFault(h, payload)
+	case wire.Pull:
+		return e.onPull(h)
+	case wire.Withdraw:
+		e.onWithdraw(h)
+	case wire.Wake:
+		if r := e.worker.regions[h.Target]; r != nil {
+			e.worker.signal(&r.event)
+		}
+	case wire.Vacated:
+		if r := e.worker.regions[h.Target]; r != nil {
+			r.advance()
+		}
+	case wire.Bye:
+		return errPeerLeft
+	default:
+		e.onLane(h, payload)
+	}
+	return nil
+}
+
+// onReply settles part of a request. A nil payload is in its place already.
+func (e *Endpoint) onReply(h *wire.Header, payload []byte) error {
+	e.mu.Lock()
+	o := e.slot(h.ID)
+	ok := wire.Code(h.Op) == wire.CodeOK
+	if o == nil || h.Offset > uint64(o.owed) || ok && !o.abandoned && int(h.Length) > len(o.dst)-o.got {
+		e.mu.Unlock()
+		return broke(fault.Invalid("a reply fits no request"))
+	}
+	o.owed -= int(h.Offset)
+	if !ok && o.failure == nil {
+		o.failure = e.decodeError(h, payload)
+	} else if ok && !o.abandoned {
+		copy(o.dst[o.got:], payload)
+		o.got += int(h.Length)
+	}
+	settled := e.settle(o)
+	if settled {
+		e.completed = max(e.completed, o.sequence)
+		if o.abandoned && o.failure == nil && (o.head.Type == wire.Lock || o.head.Type == wire.TryLock) {
+			e.undoLock(o)
+		}
+	}
+	e.in.answered = e.in.answered || e.parting
+	pulled := settled && !o.abandoned && o.head.Type == wire.Pull
+	if settled && !pulled {
+		o.complete(o.failure)
+	}
+	e.mu.Unlock()
+	if pulled {
+		o.channel.pulled(o)
+	}
+	return nil
+}
+
+// answer queues a reply that settles units of request id, to leave with the
+// others that this read causes.
+func (e *Endpoint) answer(id uint32, units int, payload []byte) {
+	e.mu.Lock()
+	e.addFree(&wire.Header{Type: wire.Reply, ID: id, Offset: uint64(units)}, payload)
+	e.mu.Unlock()
+	e.in.answered = true
+}
+
+// errorReply is a reply that brings err. Its Target is one more than the rank
+// at fault, where that is a third one.
+func errorReply(id uint32, units int, err error) (wire.Header, []byte) {
+	h := wire.Header{Type: wire.Reply, ID: id, Offset: uint64(units)}
+	if named, ok := err.(*status.Error); ok { //nolint:errorlint // a wrapped one keeps its wrapper's words
+		h.Target, err = uint32(named.Rank+1), named.Err
+	}
+	code, text := wire.EncodeError(err)
+	h.Op = uint8(code)
+	return h, text
+}
+
+func (e *Endpoint) decodeError(h *wire.Header, text []byte) error {
+	err := wire.DecodeError(wire.Code(h.Op), text)
+	if h.Type == wire.Reply && h.Target != 0 {
+		return &status.Error{Rank: int(h.Target - 1), Err: err}
+	}
+	return e.blame(err)
+}

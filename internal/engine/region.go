@@ -1,0 +1,205 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/oriel-hpc/oriel/internal/control"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/segment"
+	"github.com/oriel-hpc/oriel/internal/transport"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// RegionOptions is what worker.RegionOption sets, and what a window needs.
+type RegionOptions struct {
+	ReadOnly bool
+
+	// Members are the ranks of the job that may lock and signal, by member number.
+	Members []int
+}
+
+// A Region is memory that peers may read and write.
+type Region struct {
+	options RegionOptions
+	worker  *Worker
+	key     wire.Key
+	mem     []byte
+	control control.Block
+	event   Event // a counter rose, a peer ended or the region was closed
+
+	// Peers that can map the one map both. Data is nil for ordinary memory.
+	controlSegment, data *segment.Segment
+	dataOffset           int
+
+	lockQueue // under the progress lock
+}
+
+var errRegionClosed = fmt.Errorf("%w: the region has been closed, or the key is not this peer's", status.ErrClosed)
+
+// Allocate makes a region of new memory, which peers on this host map.
+func (w *Worker) Allocate(size int, opts RegionOptions) (*Region, error) {
+	s, err := segment.New(size, true)
+	if err != nil {
+		return nil, err
+	}
+	r := &Region{options: opts, mem: s.Bytes(), data: s}
+	return w.expose(r)
+}
+
+// Register makes a region of the caller's memory. Peers on this host map it if
+// it lies in a shareable segment and they may write it.
+func (w *Worker) Register(buf []byte, opts RegionOptions) (*Region, error) {
+	r := &Region{options: opts, mem: buf[:len(buf):len(buf)]}
+	if !opts.ReadOnly {
+		r.data, r.dataOffset = segment.Find(buf)
+	}
+	return w.expose(r)
+}
+
+func (w *Worker) expose(r *Region) (_ *Region, err error) {
+	defer func() {
+		if err != nil {
+			r.release()
+		}
+	}()
+	if r.controlSegment, err = segment.New(control.Size(len(r.options.Members)), r.data != nil); err != nil {
+		return nil, err
+	}
+	if r.options.ReadOnly && r.shareable() {
+		if err = r.data.SealWrites(); err == nil {
+			err = r.controlSegment.SealWrites()
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	r.worker, r.control = w, control.At(r.controlSegment.Bytes(), len(r.options.Members))
+	r.event.shared = r.control.Sleepers()
+	w.lock()
+	defer w.unlock()
+	if err := w.Err(); err != nil {
+		return nil, err
+	}
+	r.key = wire.Key{Region: w.newID(), Nonce: random64()}
+	w.regions[r.key.Region] = r
+	return r, nil
+}
+
+func (r *Region) shareable() bool { return r.controlSegment.Fd() >= 0 }
+
+// Worker returns the worker that r belongs to.
+func (r *Region) Worker() *Worker { return r.worker }
+
+// Bytes returns the memory.
+func (r *Region) Bytes() []byte { return r.mem }
+
+// Key is what a peer opens r by.
+func (r *Region) Key() wire.Key { return r.key }
+
+// Count reads one of the counters that members raise.
+func (r *Region) Count(c control.Counter, member int) uint64 { return r.control.Count(c, member) }
+
+// Await waits for a condition on the counters or on the health of the members.
+func (r *Region) Await(ctx context.Context, done func() bool) error {
+	finished := false
+	err := r.worker.Await(ctx, func() bool {
+		finished = done()
+		return finished || r.control.Closed() || r.worker.Err() != nil
+	}, &r.event)
+	switch {
+	case finished || err != nil:
+		return err
+	case r.worker.Err() != nil:
+		return r.worker.Err()
+	}
+	return errRemoteClosed
+}
+
+// Close ends all access by messages before it returns. It may be called again.
+func (r *Region) Close() {
+	r.worker.lock()
+	defer r.worker.unlock()
+	r.close()
+}
+
+func (r *Region) close() {
+	w := r.worker
+	if w.regions[r.key.Region] != r {
+		return
+	}
+	delete(w.regions, r.key.Region)
+	r.control.Close()
+	r.refuseLocks(errRegionClosed)
+	for _, e := range w.allEndpoints() {
+		if e.in.region == r {
+			e.in.dst = nil
+		}
+		e.mu.Lock()
+		e.regionLoans.Add(-int32(e.out.reclaim(nil, r)))
+		e.mu.Unlock()
+	}
+	w.signal(&r.event)
+	r.release()
+	r.control.Close() // again, for this process: the pages may have been replaced
+}
+
+// release gives the memory back. The addresses last while r is reachable, so
+// an operation that races with Close does not fault.
+func (r *Region) release() {
+	segment.Release(r, r.controlSegment, r.data)
+}
+
+// forget clears away what a peer that has ended leaves behind.
+func (r *Region) forget(e *Endpoint, err error) {
+	r.control.FreeStripes(e.number)
+	r.forgetLocks(e, err)
+	r.worker.signal(&r.event)
+}
+
+// region finds the target of a request.
+func (w *Worker) region(h *wire.Header) (*Region, error) {
+	if r := w.regions[h.Target]; r != nil {
+		return r, nil
+	}
+	return nil, errRegionClosed
+}
+
+var errReadOnly = fault.Invalid("the region is read-only")
+
+// locate finds the n bytes that a request from the wire names, and checks its right to them.
+func (w *Worker) locate(h *wire.Header, n int) (*Region, []byte, error) {
+	r, err := w.region(h)
+	if err != nil {
+		return nil, nil, err
+	}
+	if r.options.ReadOnly && h.Type != wire.Get {
+		return nil, nil, errReadOnly
+	}
+	offset := int(min(h.Offset, math.MaxInt))
+	if err := fault.Range(offset, n, len(r.mem), "bytes"); err != nil {
+		return nil, nil, err
+	}
+	return r, r.mem[offset:][:n], nil
+}
+
+// grant describes r to a peer, and shares its memory if the peer can map it.
+func (r *Region) grant(e *Endpoint) *wire.Grant {
+	g := &wire.Grant{Size: uint64(len(r.mem)), ReadOnly: r.options.ReadOnly, Members: uint32(len(r.options.Members)), Holder: e.number}
+	mapper, ok := e.conn.(transport.Mapper)
+	if !ok || !r.shareable() {
+		return g
+	}
+	var err error
+	g.Control, err = mapper.Share(r.controlSegment)
+	if g.HasControl = err == nil; g.HasControl {
+		g.Data, err = mapper.Share(r.data)
+		g.HasData, g.DataOffset = err == nil, uint64(r.dataOffset)
+	}
+	if err != nil {
+		r.worker.context.settings.Log.Warn("a peer on this host will reach a region by messages", "error", err)
+	}
+	return g
+}

@@ -1,0 +1,247 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	uatomic "go.uber.org/atomic"
+
+	"github.com/oriel-hpc/oriel/internal/control"
+	"github.com/oriel-hpc/oriel/internal/segment"
+	"github.com/oriel-hpc/oriel/internal/transport"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// A Remote is a handle on a region of any worker, this one included. It works
+// on the memory itself if that is mapped, and by requests on the lane if not.
+type Remote struct {
+	direct atomic.Int64 // len(mem) while it is mapped and usable, and otherwise 0
+
+	// These are set once, before opened.
+	mem      []byte
+	control  control.Block // valid if mapped
+	holder   uint32
+	size     int
+	readOnly bool
+	segments []*segment.Segment
+	own      *Region // keeps the addresses of this worker's own region valid
+
+	endpoint *Endpoint
+	key      wire.Key
+	opened   atomic.Bool
+	event    Event
+	err      uatomic.Error // it could not be opened, or is closed
+	fault    uatomic.Error // a write failed after its call had returned
+
+	closed, released bool // under endpoint.mu
+}
+
+var errRemoteClosed = fmt.Errorf("%w: the window or region has been freed", status.ErrClosed)
+
+// Open starts to open a region of e's peer. Call Ready before anything but Close.
+func (e *Endpoint) Open(key wire.Key) *Remote {
+	r := &Remote{endpoint: e, key: key}
+	e.mu.Lock()
+	e.remotes[r] = struct{}{}
+	e.mu.Unlock()
+	w := e.worker
+	if e == w.self {
+		r.finishOpen(r.openOwn())
+	} else if !w.spawn(func() { r.finishOpen(r.open()) }) {
+		// The goroutine is there so that a caller who gives up strands no descriptor.
+		r.finishOpen(w.Err())
+	}
+	return r
+}
+
+func (r *Remote) openOwn() error {
+	w := r.endpoint.worker
+	w.lock()
+	defer w.unlock()
+	own := w.regions[r.key.Region]
+	if own == nil || own.key != r.key {
+		return errRegionClosed
+	}
+	r.own, r.mem, r.size, r.readOnly = own, own.mem, len(own.mem), own.options.ReadOnly
+	r.control, r.holder = own.control, w.self.number
+	return nil
+}
+
+func (r *Remote) open() error {
+	e := r.endpoint
+	ctx := context.Background() // the wait ends with the endpoint
+	if err := e.Ready(ctx); err != nil {
+		return err
+	}
+	o := e.worker.newOp(false)
+	o.head = wire.Header{Type: wire.Open, Target: r.key.Region, Offset: r.key.Nonce}
+	o.replied, o.dst = true, make([]byte, wire.MaxGrant)
+	e.submit(o, false)
+	if err := o.wait(ctx); err != nil {
+		return err
+	}
+	g, err := wire.ParseGrant(o.dst[:o.got])
+	if err != nil {
+		return err
+	}
+	r.size, r.readOnly, r.holder = int(g.Size), g.ReadOnly, g.Holder
+	if g.HasControl {
+		if err := r.mapGranted(g); err != nil && e.Err() == nil {
+			e.worker.context.settings.Log.Warn("a region on this host will be reached by messages", "error", err)
+		}
+	}
+	return o.release(nil)
+}
+
+func (r *Remote) mapGranted(g *wire.Grant) error {
+	block, err := r.endpoint.mapShared(g.Control, 0, control.Size(int(g.Members)), g.ReadOnly)
+	if err == nil {
+		r.segments = append(r.segments, block)
+	}
+	if !g.HasData {
+		return err
+	}
+	data, dataErr := r.endpoint.mapShared(g.Data, int(g.DataOffset), r.size, g.ReadOnly)
+	if dataErr == nil {
+		r.segments = append(r.segments, data)
+	}
+	if err = errors.Join(err, dataErr); err == nil {
+		r.mem, r.control = data.Bytes(), control.At(block.Bytes(), int(g.Members))
+	}
+	return err
+}
+
+func (e *Endpoint) mapShared(token uint64, offset, size int, readOnly bool) (*segment.Segment, error) {
+	fd, err := -1, error(status.ErrUnavailable)
+	e.mu.Lock()
+	if mapper, ok := e.conn.(transport.Mapper); ok {
+		fd, err = mapper.Claim(token)
+	}
+	e.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
+	defer syscall.Close(fd) //nolint:errcheck // the mapping does not need it
+	return segment.Map(fd, offset, size, readOnly)
+}
+
+func (r *Remote) finishOpen(err error) {
+	e := r.endpoint
+	e.mu.Lock()
+	if err != nil {
+		r.err.Store(e.blame(err))
+	} else if !r.closed && e.Err() == nil {
+		r.direct.Store(int64(len(r.mem)))
+	}
+	r.opened.Store(true)
+	late := r.released
+	e.mu.Unlock()
+	if late {
+		segment.Release(r, r.segments...)
+	}
+	e.worker.signal(&r.event)
+}
+
+// Ready waits until r is open, and reports whether it can be used.
+func (r *Remote) Ready(ctx context.Context) error {
+	if !r.opened.Load() {
+		if err := r.endpoint.worker.park(ctx, r.opened.Load, &r.event); err != nil {
+			return r.endpoint.blame(err)
+		}
+	}
+	return r.usable()
+}
+
+// Opened reports whether Ready would not block.
+func (r *Remote) Opened() bool { return r.opened.Load() }
+
+func (r *Remote) usable() error {
+	if err := r.err.Load(); err != nil {
+		return err
+	}
+	if err := r.endpoint.Err(); err != nil {
+		return err
+	}
+	if r.Mapped() && r.control.Closed() {
+		return r.endpoint.blame(errRegionClosed)
+	}
+	return nil
+}
+
+// Endpoint leads to the region's owner.
+func (r *Remote) Endpoint() *Endpoint { return r.endpoint }
+
+// Len is the region's size in bytes.
+func (r *Remote) Len() int { return r.size }
+
+// Mapped reports whether operations work on the memory itself.
+func (r *Remote) Mapped() bool { return r.control.Valid() }
+
+// Bytes is the mapped memory, or nil.
+func (r *Remote) Bytes() []byte { return r.mem }
+
+// Direct is how many bytes at Base the caller may use with no further check:
+// none unless they are mapped, and none once r is closed or its owner has
+// failed. The addresses stay valid for as long as r is reachable.
+func (r *Remote) Direct() uint { return uint(r.direct.Load()) }
+
+// Base is the start of the mapped memory.
+func (r *Remote) Base() unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(r.mem)) }
+
+// Stripe is the lock of the mapped element at offset.
+func (r *Remote) Stripe(offset uint) *control.Stripe { return r.control.Stripe(int(offset)) }
+
+// Holder is the name under which this worker takes stripes.
+func (r *Remote) Holder() uint32 { return r.holder }
+
+// Shut refuses new operations, and fails those that wait for the lock. Flush still works.
+func (r *Remote) Shut() {
+	e := r.endpoint
+	e.worker.lock()
+	defer e.worker.unlock()
+	e.mu.Lock()
+	r.shut()
+	e.mu.Unlock()
+	e.abandonAll(errRemoteClosed, func(o *op) bool { return o.remote == r && o.head.Type == wire.Lock })
+}
+
+// shut is called under the endpoint's mutex.
+func (r *Remote) shut() {
+	r.closed = true
+	r.direct.Store(0)
+	if err := r.endpoint.Err(); err != nil {
+		r.err.Store(err)
+	} else {
+		r.err.Store(errRemoteClosed)
+	}
+}
+
+// Close refuses new operations and gives up the mapping. It may be called again.
+func (r *Remote) Close() {
+	e := r.endpoint
+	e.mu.Lock()
+	now := !r.released && r.opened.Load()
+	r.shut()
+	r.released = true
+	delete(e.remotes, r)
+	e.mu.Unlock()
+	if now {
+		segment.Release(r, r.segments...)
+	}
+}
+
+func (e *Endpoint) closeRemotes() {
+	e.mu.Lock()
+	remotes := slices.Collect(maps.Keys(e.remotes))
+	e.mu.Unlock()
+	for _, r := range remotes {
+		r.Close()
+	}
+}

@@ -1,0 +1,119 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// A Request refers to one use of an op. The zero Request is complete.
+type Request struct {
+	op     *op
+	began  uint64
+	worker *Worker
+	kind   requestKind
+}
+
+type requestKind uint8
+
+const (
+	transferRequest requestKind = iota
+	receiveRequest
+	collectiveRequest
+)
+
+// request must be called before o is submitted.
+func (o *op) request(kind requestKind) Request { return Request{o, o.began, o.worker, kind} }
+
+// NewCollective returns a request that is done when finish is called.
+func (w *Worker) NewCollective() (r Request, finish func(error)) {
+	o := w.newOp(true)
+	return o.request(collectiveRequest), o.complete
+}
+
+func (r Request) finished() bool { return r.op == nil || r.op.state.Load() != r.began }
+
+// result is that of a finished request.
+func (r Request) result() error {
+	if r.op != nil && r.op.state.Load() == r.began+1 {
+		return r.op.err
+	}
+	return nil
+}
+
+// Wait returns the result. If ctx ends first, the request stays under way.
+func (r Request) Wait(ctx context.Context) error {
+	if !r.finished() {
+		if err := r.worker.Await(ctx, r.finished, &r.op.event); err != nil {
+			return err
+		}
+	}
+	return r.result()
+}
+
+var closedChannel = func() chan struct{} {
+	ch := make(chan struct{})
+	close(ch)
+	return ch
+}()
+
+// Done returns a channel that is closed when the request has finished.
+func (r Request) Done() <-chan struct{} {
+	if r.finished() {
+		return closedChannel
+	}
+	ch := r.op.event.channel()
+	if r.finished() {
+		return closedChannel
+	}
+	r.worker.handOver()
+	return ch
+}
+
+// Cancel fails a receive that has no message yet with context.Canceled.
+func (r Request) Cancel() error {
+	if r.kind == collectiveRequest {
+		return fmt.Errorf("%w: the other ranks count on a collective", status.ErrNotCancelable)
+	}
+	if r.kind == receiveRequest {
+		// Receives finish only under the progress lock.
+		r.worker.lock()
+		defer r.worker.unlock()
+		if !r.finished() && r.op.endpoint == nil {
+			r.op.abandon(context.Canceled)
+		}
+	}
+	if !r.finished() {
+		return fmt.Errorf("%w: the transfer is under way", status.ErrNotCancelable)
+	}
+	return nil
+}
+
+// maxQueued is how many operations of one class may wait for credit on an
+// endpoint before the next asynchronous one waits to start.
+const maxQueued = 1024
+
+// awaitRoom is the back-pressure on asynchronous operations.
+func (e *Endpoint) awaitRoom(ctx context.Context, class wire.Class) error {
+	limit := maxQueued
+	room := func() bool {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		return e.queues[class].length <= limit
+	}
+	if room() {
+		return nil
+	}
+	limit /= 2
+	return e.blame(e.worker.Await(ctx, room, &e.event))
+}
+
+// started is what an Async call returns: the error itself, if r was refused.
+func (r Request) started() (Request, error) {
+	if err := r.result(); err != nil {
+		return Request{}, err
+	}
+	return r, nil
+}

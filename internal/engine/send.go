@@ -1,0 +1,322 @@
+package engine
+
+import (
+	"sync/atomic"
+
+	"github.com/oriel-hpc/oriel/internal/wire"
+)
+
+const (
+	// highWater is how much may wait in the outbox before operations wait in
+	// their queues, where one class cannot bury another.
+	highWater = 1 << 20
+
+	// batchLimit is how much is gathered before it leaves unasked.
+	batchLimit = 32 << 10
+)
+
+// sender is the part of an endpoint that its mutex guards.
+type sender struct {
+	out    outbox
+	credit [wire.Classes]int
+	queues [wire.Classes + 1]queue // the last is for offers that are being pulled
+	turn   int                     // the queue that emitted last
+	slots  []*op                   // requests that await replies, by ID less one
+	free   []uint32                // IDs of empty slots
+
+	issued, completed uint64 // sequence numbers on the lane
+	fault             error  // a failed write that Flush has yet to report
+	flushing          int
+
+	listed   bool  // in worker.unsent
+	writeErr error // for progress to act on
+	parting  bool
+	saidBye  bool
+
+	regionLoans atomic.Int32 // replies that still read this side's regions
+}
+
+// A queue holds operations that have frames left to emit, oldest first.
+type queue struct {
+	head, tail *op
+	length     int
+}
+
+func (q *queue) push(o *op) {
+	if q.head == nil {
+		q.head = o
+	} else {
+		q.tail.next = o
+	}
+	q.tail, o.queue = o, q
+	q.length++
+}
+
+func (q *queue) remove(o *op) {
+	var prev *op
+	link := &q.head
+	for *link != o {
+		prev, link = *link, &(*link).next
+	}
+	if *link = o.next; o.next == nil {
+		q.tail = prev
+	}
+	o.next, o.queue = nil, nil
+	q.length--
+}
+
+// refusal is why e takes no new operation, if it does not. The caller holds e.mu.
+func (e *Endpoint) refusal() error {
+	if e.conn != nil && !e.parting {
+		return nil
+	}
+	if err := e.Err(); err != nil || !e.parting {
+		return err
+	}
+	return e.blame(errEndpointClosed)
+}
+
+// tryAdd puts a small frame that wants no reply straight in the outbox, if
+// nothing stands before it. The caller holds e.mu.
+func (e *Endpoint) tryAdd(h *wire.Header, class wire.Class, payload []byte) bool {
+	if e.conn == nil || e.parting || e.queues[class].head != nil ||
+		e.credit[class] < h.Cost() || e.out.length >= highWater {
+		return false
+	}
+	e.credit[class] -= h.Cost()
+	e.out.add(h, payload)
+	return true
+}
+
+// tell sends a frame that needs no credit, at once.
+func (e *Endpoint) tell(h wire.Header, payload []byte) {
+	e.mu.Lock()
+	e.addFree(&h, payload)
+	e.pump()
+	e.mu.Unlock()
+}
+
+// addFree adds a frame that needs no credit. The caller holds e.mu.
+func (e *Endpoint) addFree(h *wire.Header, payload []byte) {
+	if !e.saidBye && (e.conn != nil || e.Err() == nil) {
+		h.Length = uint32(len(payload))
+		e.out.add(h, payload)
+	}
+}
+
+// submit queues an operation. Unless lazy, it starts to write it.
+func (e *Endpoint) submit(o *op, lazy bool) {
+	o.endpoint = e
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := o.refusal(); err != nil {
+		o.complete(err)
+		return
+	}
+	// A request with none before it has nothing to share a write with.
+	lazy = lazy && (!o.replied || len(e.free) < len(e.slots))
+	if o.replied {
+		e.occupy(o)
+	}
+	if o.head.OnLane() {
+		e.issued++
+		o.sequence = e.issued
+	}
+	e.queues[o.head.Class()].push(o)
+	if lazy {
+		e.emitAll()
+		e.writeSoon()
+	} else {
+		e.pump()
+	}
+}
+
+// occupy gives o the ID by which replies find it.
+func (e *Endpoint) occupy(o *op) {
+	if last := len(e.free) - 1; last >= 0 {
+		o.slot, e.free = e.free[last], e.free[:last]
+		e.slots[o.slot-1] = o
+	} else {
+		e.slots = append(e.slots, o)
+		o.slot = uint32(len(e.slots))
+	}
+	o.head.ID = o.slot
+}
+
+func (e *Endpoint) slot(id uint32) *op {
+	if id-1 < uint32(len(e.slots)) {
+		return e.slots[id-1]
+	}
+	return nil
+}
+
+// writeSoon leaves the outbox to be written by whoever makes progress next,
+// unless it is a full batch already.
+func (e *Endpoint) writeSoon() {
+	if e.out.length >= batchLimit {
+		e.pump()
+	} else if !e.listed {
+		e.enlist()
+	}
+}
+
+func (e *Endpoint) enlist() {
+	w := e.worker
+	e.listed = true
+	w.mu.Lock()
+	w.unsent = append(w.unsent, e)
+	w.anyUnsent.Store(true)
+	w.mu.Unlock()
+	w.rouseSleeper()
+}
+
+// pump emits what credit allows and makes one write. It reports whether any
+// bytes left. The caller holds e.mu.
+func (e *Endpoint) pump() bool {
+	if e.conn == nil {
+		return false
+	}
+	e.emitAll()
+	return e.write()
+}
+
+func (e *Endpoint) write() bool {
+	if e.out.length == 0 {
+		return false
+	}
+	n := 0
+	if e.writeErr == nil {
+		n, e.writeErr = e.conn.Send(e.out.unsent())
+		full := e.out.length >= highWater
+		if e.out.sent(n, e.repaid); full {
+			e.emitAll()
+		}
+	}
+	if e.out.length > 0 && !e.listed {
+		e.enlist()
+	} else if e.saidBye {
+		e.worker.signal(&e.event)
+	}
+	return n > 0
+}
+
+func (e *Endpoint) repaid(l *loan) {
+	if l.region != nil {
+		e.regionLoans.Add(-1)
+	} else if o := l.op; o != nil {
+		if o.loans--; e.settle(o) {
+			o.complete(o.failure)
+		}
+	}
+}
+
+// emitAll moves frames from the queues to the outbox, one from each in turn.
+func (e *Endpoint) emitAll() {
+	waiting := false
+	for idle := 0; idle < len(e.queues); idle++ {
+		if e.turn++; e.turn == len(e.queues) {
+			e.turn = 0
+		}
+		if o := e.queues[e.turn].head; o != nil {
+			if e.out.length >= highWater {
+				e.turn += len(e.queues) - 1 // this queue goes first next time
+				e.turn %= len(e.queues)
+				return
+			}
+			if e.emit(o, wire.Class(e.turn)) {
+				idle, waiting = -1, false
+			} else {
+				waiting = true
+			}
+		}
+	}
+	if e.parting && !waiting {
+		e.finishParting()
+	}
+}
+
+// finishParting says Bye once nothing more is to be sent or answered.
+func (e *Endpoint) finishParting() {
+	for _, o := range e.slots {
+		if o != nil && !o.abandoned && o.head.Type != wire.Lock && o.head.Type != wire.Offer {
+			return
+		}
+	}
+	e.addFree(&wire.Header{Type: wire.Bye}, nil)
+	e.saidBye = true
+}
+
+// emit moves o's next frame to the outbox, if there is credit for it.
+func (e *Endpoint) emit(o *op, class wire.Class) bool {
+	h := o.head
+	n := min(o.left, h.MaxLength())
+	h.Length = uint32(n)
+	if class == wire.Classes {
+		h.Offset = uint64(n) // a Reply settles what it carries
+	} else {
+		if e.credit[class] < h.Cost() {
+			return false
+		}
+		e.credit[class] -= h.Cost()
+		if o.replied {
+			o.owed += h.Units()
+		}
+	}
+	if payload := o.src[:h.Payload()]; len(payload) <= copyLimit {
+		e.out.add(&h, payload)
+	} else {
+		e.out.lend(&h, loan{data: payload, op: o})
+		o.loans++
+	}
+	o.src, o.left = o.src[h.Payload():], o.left-n
+	o.head.Offset += uint64(n)
+	if o.left == 0 {
+		e.dequeue(o)
+		if e.settle(o) {
+			o.complete(o.failure)
+		}
+	}
+	return true
+}
+
+func (e *Endpoint) dequeue(o *op) {
+	q := o.queue
+	if q.remove(o); q.length == maxQueued/2 {
+		e.worker.signal(&e.event)
+	}
+}
+
+// settle reports whether e has finished with o, and if so frees its ID.
+func (e *Endpoint) settle(o *op) bool {
+	if o.queue != nil || o.loans > 0 || o.owed > 0 {
+		return false
+	}
+	if o.slot != 0 {
+		e.slots[o.slot-1] = nil
+		e.free, o.slot = append(e.free, o.slot), 0
+	}
+	return true
+}
+
+// underWay lists the operations that e has and that somebody still wants.
+func (e *Endpoint) underWay() []*op {
+	var ops []*op
+	seen := map[*op]bool{nil: true}
+	add := func(o *op) {
+		if !seen[o] && !o.abandoned {
+			seen[o], ops = true, append(ops, o)
+		}
+	}
+	for i := range e.queues {
+		for o := e.queues[i].head; o != nil; o = o.next {
+			add(o)
+		}
+	}
+	for _, l := range e.out.loans {
+		add(l.op)
+	}
+	for _, o := range e.slots {
+		add(o)
+	}
+	return ops
+}

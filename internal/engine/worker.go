@@ -1,0 +1,234 @@
+package engine
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	uatomic "go.uber.org/atomic"
+
+	"github.com/oriel-hpc/oriel/internal/modecheck"
+	"github.com/oriel-hpc/oriel/internal/poller"
+	"github.com/oriel-hpc/oriel/internal/transport"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// WorkerOptions is what worker.Option sets.
+type WorkerOptions struct {
+	Job *Job // nil for a worker that is in none
+}
+
+// Job is a worker's place among ranks.
+type Job struct {
+	ID         uint64
+	Rank, Size int
+	Secret     []byte
+	OneHost    bool
+	InProcess  bool
+
+	// Address fetches a rank's address.
+	Address func(ctx context.Context, rank int) ([]byte, error)
+}
+
+// A Worker holds the connections, regions and channels that progress together.
+type Worker struct {
+	check   *modecheck.Checker
+	context *Context
+	job     *Job
+	peer    wire.Peer
+	secret  []byte
+	self    *Endpoint
+	user    *Channel
+	err     uatomic.Error // why the worker has stopped
+	ranks   []atomic.Pointer[Endpoint]
+
+	life     context.Context // ends when the worker stops
+	endLife  context.CancelFunc
+	routines sync.WaitGroup
+	closing  sync.Once
+
+	progress sync.Mutex
+	polling  // under progress, unless it says otherwise
+	regions  map[uint32]*Region
+	channels map[uint32]*Channel
+	lastID   uint32
+	scratch  []byte
+
+	pacing
+	listening
+
+	mu        sync.Mutex
+	endpoints map[wire.Peer]*Endpoint
+	numbered  uint32
+	unsent    []*Endpoint // those that have something to write
+	anyUnsent atomic.Bool
+}
+
+var errWorkerClosed = fmt.Errorf("%w: the worker has been closed", status.ErrClosed)
+
+// NewWorker starts a worker. In mode Single it belongs to the calling goroutine.
+func (c *Context) NewWorker(opts WorkerOptions) (*Worker, error) {
+	p, err := poller.New()
+	if err != nil {
+		return nil, err
+	}
+	w := &Worker{
+		check:     modecheck.New(c.level, c.settings.ThreadCheck),
+		context:   c,
+		job:       opts.Job,
+		peer:      wire.Peer{Job: random64(), Rank: -1},
+		secret:    c.settings.Secret,
+		polling:   polling{poller: p, byDescriptor: map[int32]*Endpoint{}},
+		regions:   map[uint32]*Region{},
+		channels:  map[uint32]*Channel{},
+		endpoints: map[wire.Peer]*Endpoint{},
+	}
+	w.life, w.endLife = context.WithCancel(context.Background())
+	if job := opts.Job; job != nil {
+		w.peer, w.secret = wire.Peer{Job: job.ID, Rank: int32(job.Rank)}, job.Secret
+		w.ranks = make([]atomic.Pointer[Endpoint], job.Size)
+	} else if w.secret == nil {
+		w.secret = []byte(rand.Text())
+	}
+	w.initPacing()
+	w.user = w.NewChannel(wire.ClassUser) // the first, so it has the same ID in every worker
+	w.self = w.endpoint(w.peer)
+	w.self.claim()
+	w.self.attach(transport.Self(), "self")
+	w.routines.Go(w.background)
+	if !c.adopt(w) {
+		return nil, errors.Join(fmt.Errorf("%w: the context has been closed", status.ErrClosed), w.Close(w.life))
+	}
+	return w, nil
+}
+
+func random64() uint64 {
+	var b [8]byte
+	rand.Read(b[:])
+	return binary.LittleEndian.Uint64(b[:])
+}
+
+// Context returns the context that made w.
+func (w *Worker) Context() *Context { return w.context }
+
+// Check is for the public methods to call. The engine never does.
+func (w *Worker) Check() *modecheck.Checker { return w.check }
+
+// InJob reports whether w belongs to a communicator.
+func (w *Worker) InJob() bool { return w.job != nil }
+
+// User is the channel of the users' own tags.
+func (w *Worker) User() *Channel { return w.user }
+
+// Err is nil until the worker is closed or its job is aborted.
+func (w *Worker) Err() error { return w.err.Load() }
+
+// Rank returns the endpoint of a rank of the job. It connects on first use.
+func (w *Worker) Rank(rank int) *Endpoint {
+	if e := w.ranks[rank].Load(); e != nil {
+		return e
+	}
+	e := w.endpoint(wire.Peer{Job: w.peer.Job, Rank: int32(rank)})
+	w.ranks[rank].Store(e)
+	return e
+}
+
+// endpoint returns the one endpoint that w has for a peer.
+func (w *Worker) endpoint(peer wire.Peer) *Endpoint {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	e := w.endpoints[peer]
+	if e == nil {
+		w.numbered++
+		e = newEndpoint(w, peer, w.numbered)
+		w.endpoints[peer] = e
+		if err := w.Err(); err != nil {
+			e.err.Store(err)
+		}
+	}
+	return e
+}
+
+func (w *Worker) allEndpoints() []*Endpoint {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Collect(maps.Values(w.endpoints))
+}
+
+// spawn runs f on a goroutine that Close waits for, unless w has stopped.
+func (w *Worker) spawn(f func()) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.Err() != nil {
+		return false
+	}
+	w.routines.Go(f)
+	return true
+}
+
+// newID numbers a region or channel. The caller holds the progress lock.
+func (w *Worker) newID() uint32 {
+	for {
+		w.lastID++
+		if w.lastID != 0 && w.regions[w.lastID] == nil && w.channels[w.lastID] == nil {
+			return w.lastID
+		}
+	}
+}
+
+// Stop makes every call on w fail with err from now on. Memory stays valid until Close.
+func (w *Worker) Stop(err error) {
+	w.lock()
+	defer w.unlock()
+	w.stop(err)
+}
+
+func (w *Worker) stop(err error) {
+	w.mu.Lock()
+	first := w.Err() == nil
+	if first {
+		w.err.Store(err)
+	}
+	w.mu.Unlock()
+	if !first {
+		return
+	}
+	w.endLife()
+	for _, e := range w.allEndpoints() {
+		e.end(err)
+	}
+	for _, c := range w.channels {
+		c.fail(err)
+	}
+	w.rouse()
+}
+
+// Close delivers what has been sent, for as long as ctx allows, and then
+// releases everything.
+func (w *Worker) Close(ctx context.Context) (err error) {
+	w.closing.Do(func() {
+		w.stopListening()
+		endpoints := slices.DeleteFunc(w.allEndpoints(), func(e *Endpoint) bool { return e == w.self })
+		err = w.part(ctx, endpoints)
+		w.Stop(errWorkerClosed)
+		w.routines.Wait()
+		for _, e := range w.allEndpoints() {
+			e.closeRemotes()
+		}
+		w.lock()
+		for _, r := range w.regions {
+			r.close()
+		}
+		w.unlock()
+		w.poller.Close()
+		w.context.forget(w)
+	})
+	return err
+}

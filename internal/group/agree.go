@@ -1,0 +1,160 @@
+package group
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"math/bits"
+	"slices"
+
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/kernel"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// Every collective starts with an agreement, whose pattern of messages depends
+// on the group alone. Each message holds the sender's call and what it has
+// gathered so far, or else an error. So ranks whose calls differ in any way
+// still meet, all learn of it, and none has been handed data. Small
+// collectives need nothing more.
+
+// A step is one exchange of the agreement.
+type step struct {
+	to, from int
+	last     bool // what is received is the outcome
+}
+
+// doubling is recursive doubling. Ranks beyond a power of two first pair off
+// with a neighbour, so every rank always holds a run of consecutive ranks.
+func doubling(rank, size int) (plan []step) {
+	power := 1 << (bits.Len(uint(size)) - 1)
+	extra := size - power
+	place := rank - extra
+	if rank < 2*extra {
+		if rank%2 == 1 {
+			return []step{{to: rank - 1, from: rank - 1, last: true}}
+		}
+		place, plan = rank/2, []step{{to: nobody, from: rank + 1}}
+	}
+	for bit := 1; bit < power; bit *= 2 {
+		other := place ^ bit
+		other += min(other, extra)
+		plan = append(plan, step{to: other, from: other})
+	}
+	if rank < 2*extra {
+		plan = append(plan, step{to: rank + 1, from: nobody})
+	}
+	return plan
+}
+
+// A merge says how two ranks' payloads become one.
+type merge uint8
+
+const (
+	nothing     merge = iota
+	concatenate       // the lower rank's first
+	reduce            // by the call's Op, the lower rank's on the left
+)
+
+// Flags in a message's first byte.
+const (
+	failed = 1 << iota // the payload is an error
+	left               // some rank's call was final, so the group is at an end
+)
+
+// failureRoom holds a rank, a code and a text.
+const failureRoom = 5 + wire.MaxText
+
+// agree returns the merge of all payloads, of at most room bytes, which is
+// valid until the next collective. A rank that brings a failure fails them all.
+func (g *Group) agree(ctx context.Context, call *Call, failure error, payload []byte, how merge, room int) ([]byte, error) {
+	if room = callSize + max(room, failureRoom); len(g.in) < room {
+		g.out, g.in = make([]byte, room), make([]byte, room)
+	}
+	out := append(g.out[:callSize], payload...)
+	if call.put(out); failure != nil {
+		out = withFailure(out, g.members[g.rank], failure)
+	}
+	for _, s := range g.plan {
+		n, err := g.exchange(ctx, tagAgree, s.to, out, s.from, g.in)
+		switch in := g.in[:n]; {
+		case err != nil:
+			return nil, err
+		case s.from == nobody:
+		case n < callSize:
+			return nil, g.broken(s.from)
+		case s.last:
+			out = append(out[:0], in...)
+		case out[0]|in[0] != 0 || string(out[:callSize]) != string(in[:callSize]):
+			out = g.disagree(out, in, s.from)
+		case how == concatenate && s.from < g.rank:
+			out = slices.Insert(out, callSize, in[callSize:]...)
+		case how == concatenate:
+			out = append(out, in[callSize:]...)
+		case len(in) != len(out):
+			return nil, g.broken(s.from)
+		case how == reduce && s.from < g.rank:
+			kernel.Combine(call.Op, call.Elem, out[callSize:], in[callSize:], out[callSize:])
+		case how == reduce:
+			kernel.Apply(call.Op, call.Elem, out[callSize:], in[callSize:])
+		}
+	}
+	if out[0] == 0 {
+		return out[callSize:], nil
+	}
+	err := parseFailure(out[callSize:])
+	if out[0]&left != 0 {
+		g.channel.Close(err)
+	}
+	if failure != nil {
+		return nil, failure
+	}
+	return nil, err
+}
+
+func (g *Group) broken(rank int) error {
+	err := fault.Rank(g.members[rank], "it sent a message that fits no collective")
+	g.channel.Close(err)
+	return err
+}
+
+// disagree merges two messages of which one has failed, or whose calls differ.
+// Both sides come to the same error.
+func (g *Group) disagree(out, in []byte, from int) []byte {
+	mine, theirs := parseCall(out), parseCall(in)
+	flags := out[0] | in[0] | failed
+	if mine.Kind.final() || theirs.Kind.final() {
+		flags |= left
+	}
+	switch {
+	case in[0] != 0 && (out[0] == 0 || from < g.rank):
+		out = append(out[:callSize], in[callSize:min(len(in), callSize+failureRoom)]...)
+	case out[0] != 0:
+	case from < g.rank:
+		out = withFailure(out, -1, mismatch(from, theirs, g.rank, mine))
+	default:
+		out = withFailure(out, -1, mismatch(g.rank, mine, from, theirs))
+	}
+	out[0] = flags
+	return out
+}
+
+// withFailure replaces a message's payload with an error, for which rank is
+// to blame unless the error names another.
+func withFailure(message []byte, rank int, err error) []byte {
+	if named := (*status.Error)(nil); errors.As(err, &named) && named.Rank >= 0 {
+		rank, err = named.Rank, named.Err
+	}
+	code, text := wire.EncodeError(err)
+	message[0] |= failed
+	message = binary.LittleEndian.AppendUint32(message[:callSize], uint32(rank))
+	return append(append(message, byte(code)), text...)
+}
+
+func parseFailure(b []byte) error {
+	if len(b) < 5 {
+		return fault.Rank(-1, "a collective failed for no stated reason")
+	}
+	return &status.Error{Rank: int(int32(binary.LittleEndian.Uint32(b))), Err: wire.DecodeError(wire.Code(b[4]), b[5:])}
+}

@@ -1,0 +1,93 @@
+package group
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/oriel-hpc/oriel/internal/kernel"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// Kind is which collective a rank has called.
+type Kind uint8
+
+// The collectives.
+const (
+	Barrier Kind = iota + 1
+	Close
+	Allgather
+	AllocateWindow
+	CreateWindow
+	Fence
+	Free
+)
+
+var kindNames = [...]string{
+	Barrier: "barrier", Close: "close", Allgather: "allgather",
+	AllocateWindow: "allocate window", CreateWindow: "create window", Fence: "fence", Free: "free",
+}
+
+func (k Kind) String() string {
+	if int(k) < len(kindNames) && kindNames[k] != "" {
+		return kindNames[k]
+	}
+	return fmt.Sprintf("collective %d", uint8(k))
+}
+
+// final reports whether a rank leaves the group by this call, whatever comes of it.
+func (k Kind) final() bool { return k == Close || k == Free }
+
+// A Call is all that the ranks of a collective must agree on.
+type Call struct {
+	Kind     Kind
+	Op       kernel.Op
+	Elem     kernel.Kind // zero for a type that is no number
+	ElemSize int
+	Root     int
+	Bytes    int
+}
+
+const callSize = 24
+
+// The first byte of an encoded call is left for flags.
+func (c *Call) put(b []byte) {
+	_ = b[callSize-1]
+	binary.LittleEndian.PutUint64(b, uint64(c.Kind)<<8|uint64(c.Op)<<16|uint64(c.Elem)<<24|uint64(c.Root)<<32)
+	binary.LittleEndian.PutUint64(b[8:], uint64(c.ElemSize))
+	binary.LittleEndian.PutUint64(b[16:], uint64(c.Bytes))
+}
+
+func parseCall(b []byte) Call {
+	return Call{
+		Kind: Kind(b[1]), Op: kernel.Op(b[2]), Elem: kernel.Kind(b[3]),
+		Root:     int(binary.LittleEndian.Uint32(b[4:])),
+		ElemSize: int(binary.LittleEndian.Uint64(b[8:])),
+		Bytes:    int(binary.LittleEndian.Uint64(b[16:])),
+	}
+}
+
+func (c *Call) elements() string {
+	if c.Elem == 0 {
+		return fmt.Sprintf("elements of %d bytes", c.ElemSize)
+	}
+	return fmt.Sprintf("%v elements of %d bytes", c.Elem, c.ElemSize)
+}
+
+// mismatch explains the first difference between two ranks' calls.
+func mismatch(rankA int, a Call, rankB int, b Call) error {
+	differ := func(verb, valueA, valueB, rule string) error {
+		return fmt.Errorf("%w: the ranks' calls differ: rank %d %s %s but rank %d %s %s: all ranks must %s",
+			status.ErrMismatch, rankA, verb, valueA, rankB, verb, valueB, rule)
+	}
+	switch {
+	case a.Kind != b.Kind:
+		return differ("called", a.Kind.String(), b.Kind.String(), "make the same collective calls in the same order")
+	case a.Elem != b.Elem || a.ElemSize != b.ElemSize:
+		return differ("passed", a.elements(), b.elements(), "pass the same type")
+	case a.Bytes != b.Bytes:
+		return differ("passed", fmt.Sprint(a.Bytes, " bytes"), fmt.Sprint(b.Bytes, " bytes"), "pass the same length")
+	case a.Op != b.Op:
+		return differ("passed", "operation "+a.Op.String(), "operation "+b.Op.String(), "pass the same operation")
+	}
+	return differ("passed", fmt.Sprint("root ", a.Root), fmt.Sprint("root ", b.Root), "pass the same root")
+}

@@ -1,0 +1,139 @@
+// Package group is ranks: joining a job, collectives on bytes, and teardown.
+package group
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// A Group is an ordered set of a job's ranks, with a channel of its own for
+// collectives. Their callers bracket them with Begin and End.
+type Group struct {
+	job     *Job
+	members []int // the job's ranks, by rank in the group
+	rank    int
+	channel *engine.Channel
+	ids     []uint32 // each rank's channel; nil if all have the same
+
+	busy    atomic.Bool
+	plan    []step
+	out, in []byte // messages of the agreement
+}
+
+func newGroup(job *Job, members []int, rank int, channel *engine.Channel, ids []uint32) *Group {
+	return &Group{job: job, members: members, rank: rank, channel: channel, ids: ids, plan: doubling(rank, len(members))}
+}
+
+// Twin is a group of the same ranks on another channel, whose ID at each rank is in ids.
+func (g *Group) Twin(channel *engine.Channel, ids []uint32) *Group {
+	return newGroup(g.job, g.members, g.rank, channel, ids)
+}
+
+// Rank is the caller's rank in the group.
+func (g *Group) Rank() int { return g.rank }
+
+// Size is the number of ranks.
+func (g *Group) Size() int { return len(g.members) }
+
+// Members gives each rank's rank in the job. The caller must not change it.
+func (g *Group) Members() []int { return g.members }
+
+// Job returns the job that the group is part of.
+func (g *Group) Job() *Job { return g.job }
+
+// Worker returns the job's worker.
+func (g *Group) Worker() *engine.Worker { return g.job.worker }
+
+// Endpoint leads to a rank, which must be in range.
+func (g *Group) Endpoint(rank int) *engine.Endpoint { return g.job.worker.Rank(g.members[rank]) }
+
+// CheckRank is nil for a rank of the group.
+func (g *Group) CheckRank(rank int) error {
+	if uint(rank) >= uint(len(g.members)) {
+		return fault.BadRank(rank, len(g.members))
+	}
+	return nil
+}
+
+// ErrOverlap is the error of Begin while another collective is under way.
+var ErrOverlap = fault.Invalid("another collective is under way on this communicator or window")
+
+// Begin claims the group for one collective. Unless it fails, End must follow.
+func (g *Group) Begin() error {
+	if err := g.channel.Err(); err != nil {
+		return err
+	}
+	if !g.busy.CompareAndSwap(false, true) {
+		return ErrOverlap
+	}
+	return nil
+}
+
+// End ends what Begin began.
+func (g *Group) End() { g.busy.Store(false) }
+
+// Barrier returns once every rank has made a call of this kind.
+func (g *Group) Barrier(ctx context.Context, kind Kind) error {
+	_, err := g.agree(ctx, &Call{Kind: kind}, nil, nil, nothing, 0)
+	return err
+}
+
+// Vote is a Barrier that fails on all ranks if any brings a failure.
+func (g *Group) Vote(ctx context.Context, kind Kind, failure error) error {
+	_, err := g.agree(ctx, &Call{Kind: kind}, failure, nil, nothing, 0)
+	return err
+}
+
+var errLeft = fmt.Errorf("%w: the communicator or window is no longer in use", status.ErrClosed)
+
+// Leave gives up the group's channel.
+func (g *Group) Leave() { g.channel.Close(errLeft) }
+
+// Tags on a group's channel. Collectives are in step, so they need no numbers.
+const (
+	tagAgree = iota
+	tagData
+)
+
+func (g *Group) envelope(to int, tag uint64) engine.Envelope {
+	env := engine.Envelope{To: g.Endpoint(to), Channel: g.channel.ID(), Tag: tag}
+	if g.ids != nil {
+		env.Channel = g.ids[to]
+	}
+	return env
+}
+
+// nobody stands for the half of an exchange that does not take place.
+const nobody = -1
+
+// exchange sends to one rank while it receives from another, and returns the
+// length of the message received. If it fails, the ranks are out of step and
+// the group is broken.
+func (g *Group) exchange(ctx context.Context, tag uint64, to int, src []byte, from int, dst []byte) (int, error) {
+	var (
+		sending engine.Request
+		info    engine.Info
+		err     error
+	)
+	if to != nobody {
+		sending, err = g.channel.SendAsync(ctx, g.envelope(to, tag), src)
+	}
+	if err == nil && from != nobody {
+		info, err = g.channel.Recv(ctx, g.Endpoint(from), tag, ^uint64(0), dst)
+		if info.Length > len(dst) && tag == tagAgree {
+			info.Length, err = len(dst), nil // its start shows how the calls differ
+		}
+	}
+	if err == nil {
+		err = sending.Wait(ctx)
+	}
+	if err != nil {
+		g.channel.Close(err) // this lets go of src too
+	}
+	return info.Length, err
+}

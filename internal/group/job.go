@@ -1,0 +1,99 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/launch"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// A Job is one rank's part in a job: its launcher, context and worker.
+type Job struct {
+	launcher launch.Job
+	context  *engine.Context
+	worker   *engine.Worker
+	world    *Group
+	closing  sync.Once
+}
+
+// Join brings a rank into its job, and returns the group of all ranks. It owns
+// launcher and c from then on, also when it fails.
+func Join(ctx context.Context, launcher launch.Job, c *engine.Context) (_ *Group, err error) {
+	id := launcher.Identity()
+	j := &Job{launcher: launcher, context: c}
+	defer func() {
+		if err != nil {
+			if !errors.Is(err, status.ErrPeerFailed) {
+				launcher.Abort(err.Error())
+			}
+			err = errors.Join(err, j.release(ctx))
+		}
+	}()
+	j.worker, err = c.NewWorker(engine.WorkerOptions{Job: &engine.Job{
+		ID: id.Job, Rank: id.Rank, Size: id.Size, Secret: id.Secret,
+		OneHost: id.OneHost, InProcess: id.InProcess, Address: launcher.Address,
+	}})
+	if err != nil {
+		return nil, err
+	}
+	members := make([]int, id.Size)
+	for rank := range members {
+		members[rank] = rank
+	}
+	// Every rank makes this channel at the same point, so it has the same ID everywhere.
+	j.world = newGroup(j, members, id.Rank, j.worker.NewChannel(wire.ClassCollective), nil)
+	var address []byte
+	if id.Size > 1 {
+		if address, err = j.worker.Address(); err != nil {
+			return nil, err
+		}
+	}
+	if err := launcher.Publish(ctx, address); err != nil {
+		return nil, err
+	}
+	launcher.Watch(j.notice)
+	return j.world, nil
+}
+
+func (j *Job) notice(n launch.Notice) {
+	switch {
+	case n.Aborted:
+		j.worker.Stop(fault.Rank(n.Rank, "it aborted the job: %s", n.Cause))
+	case j.world.CheckRank(n.Rank) == nil:
+		j.worker.Rank(n.Rank).Fail(fault.Rank(n.Rank, "%s", n.Cause))
+	}
+}
+
+// Abort makes every call in the whole job fail with cause from now on.
+func (j *Job) Abort(cause error) {
+	if j.worker.Err() != nil {
+		return
+	}
+	j.launcher.Abort(cause.Error())
+	j.worker.Stop(&status.Error{Rank: j.world.rank, Err: fmt.Errorf("%w: it aborted the job: %w", status.ErrPeerFailed, cause)})
+}
+
+// Close waits for the other ranks to call it too, and releases everything. A
+// second call does nothing.
+func (j *Job) Close(ctx context.Context) (err error) {
+	j.closing.Do(func() {
+		if err = j.world.Begin(); err == nil {
+			err = j.world.Barrier(ctx, Close)
+			j.world.End()
+		}
+		if releaseErr := j.release(ctx); err == nil {
+			err = releaseErr
+		}
+	})
+	return err
+}
+
+func (j *Job) release(ctx context.Context) error {
+	return errors.Join(j.context.Close(ctx), j.launcher.Close())
+}

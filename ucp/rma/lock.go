@@ -1,0 +1,97 @@
+package rma
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/oriel-hpc/oriel/internal/fault"
+)
+
+// LockKind says whether a lock excludes all other holders, or only exclusive ones.
+type LockKind int
+
+// The kinds of lock.
+const (
+	LockExclusive LockKind = iota + 1
+	LockShared
+)
+
+// locks records what this rank holds, which Unlock is not told.
+type locks struct {
+	held []atomic.Int64 // by target: the number of shared holds, or heldExclusive
+}
+
+const heldExclusive = -1
+
+// Lock takes a target's lock, and returns when it is held. The lock is like a
+// fair sync.RWMutex that spans the job: goroutines of one rank queue too, and a
+// caller whose ctx ends leaves no trace. It excludes only other holders, not
+// operations that are issued without it.
+func (w *Window[T]) Lock(ctx context.Context, target int, kind LockKind) error {
+	_, err := w.lock(ctx, target, kind, false)
+	return err
+}
+
+// Unlock flushes the target and leaves its lock, which passes on only after
+// the writes have landed. Any goroutine may call it. It leaves the lock even if
+// ctx ends.
+func (w *Window[T]) Unlock(ctx context.Context, target int) error { return w.unlock(ctx, target) }
+
+func (w *window) lock(ctx context.Context, target int, kind LockKind, try bool) (ok bool, err error) {
+	err = w.call(ctx, "lock", func() error {
+		if err := w.checkTarget(target); err != nil {
+			return err
+		}
+		if kind != LockExclusive && kind != LockShared {
+			return fault.Invalid("there is no kind of lock %d", int(kind))
+		}
+		r, err := w.reach(ctx, target)
+		if err != nil {
+			return err
+		}
+		switch ok, err = r.Lock(ctx, kind == LockExclusive, try, w.rank); {
+		case ok && kind == LockExclusive:
+			w.held[target].Store(heldExclusive)
+		case ok:
+			w.held[target].Add(1)
+		}
+		return err
+	})
+	return ok, err
+}
+
+func (w *window) unlock(ctx context.Context, target int) error {
+	return w.call(ctx, "unlock", func() error {
+		if err := w.checkTarget(target); err != nil {
+			return err
+		}
+		held := take(&w.held[target])
+		if held == 0 {
+			return fault.Invalid("this rank does not hold the lock of target %d", target)
+		}
+		r := w.remotes[target].Load()
+		if r.Unlock(held == heldExclusive, w.rank); r.Direct() != 0 {
+			return nil // leaving a mapped lock has ordered all before it
+		}
+		return r.Flush(ctx)
+	})
+}
+
+// take removes one hold from a count, and returns the count as it was.
+func take(count *atomic.Int64) int64 {
+	for {
+		if n := count.Load(); n == 0 || count.CompareAndSwap(n, max(n-1, 0)) {
+			return n
+		}
+	}
+}
+
+// checkUnlocked is nil unless this rank holds the lock of a target that lives.
+func (w *window) checkUnlocked() error {
+	for target := range w.held {
+		if w.held[target].Load() != 0 && w.group.Endpoint(target).Err() == nil {
+			return fault.Invalid("this rank still holds the lock of target %d: unlock it first", target)
+		}
+	}
+	return nil
+}

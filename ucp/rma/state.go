@@ -1,0 +1,134 @@
+package rma
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/group"
+	"github.com/oriel-hpc/oriel/internal/modecheck"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// A window is the state that all views share.
+type window struct {
+	group   *group.Group // the window's own, for its collectives
+	rank    int
+	check   *modecheck.Checker
+	region  *engine.Region
+	parts   []part
+	remotes []atomic.Pointer[engine.Remote] // by target; nil until first use, then open
+	freed   atomic.Bool
+
+	locks
+
+	mu      sync.Mutex
+	opening map[int]*engine.Remote           // every remote, open or not
+	inUse   atomic.Pointer[[]*engine.Remote] // those in remotes; only ever appended to
+}
+
+// A part is one rank's share of a window.
+type part struct {
+	Key  wire.Key
+	Size int // in bytes
+}
+
+var errFreed = fmt.Errorf("%w: the window has been freed", status.ErrClosed)
+
+// call runs a public method's body under the check of the worker's thread mode.
+func (w *window) call(ctx context.Context, op string, body func() error) error {
+	err := w.check.Enter(ctx)
+	if err == nil {
+		err = body()
+		w.check.Leave(ctx)
+	}
+	return fault.In(op, err)
+}
+
+func (w *window) usable() error {
+	if w.freed.Load() {
+		return errFreed
+	}
+	return w.group.Worker().Err()
+}
+
+func (w *window) checkTarget(target int) error {
+	if err := w.usable(); err != nil {
+		return err
+	}
+	return w.group.CheckRank(target)
+}
+
+// blame names the target in an error of the caller's own making.
+func (w *window) blame(target int, err error) error {
+	return &status.Error{Rank: w.group.Members()[target], Err: err}
+}
+
+// reach returns the open remote of a target that is in range.
+func (w *window) reach(ctx context.Context, target int) (*engine.Remote, error) {
+	if r := w.remotes[target].Load(); r != nil {
+		return r, nil
+	}
+	r := w.open(target)
+	if r == nil {
+		return nil, errFreed
+	}
+	if err := r.Ready(ctx); err != nil {
+		return nil, err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.remotes[target].Load() == nil {
+		// FlushAll must know of it before anything can be issued to it.
+		inUse := append(w.used(), r)
+		w.inUse.Store(&inUse)
+		w.remotes[target].Store(r)
+	}
+	return r, nil
+}
+
+// open starts to open a target, unless the window has been freed.
+func (w *window) open(target int) *engine.Remote {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.opening[target] == nil && !w.freed.Load() {
+		w.opening[target] = w.group.Endpoint(target).Open(w.parts[target].Key)
+	}
+	return w.opening[target]
+}
+
+// used lists the remotes that operations may have been issued to.
+func (w *window) used() []*engine.Remote {
+	if list := w.inUse.Load(); list != nil {
+		return *list
+	}
+	return nil
+}
+
+// shut refuses new operations, and returns every remote. It reports false if that has been done.
+func (w *window) shut() ([]*engine.Remote, bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.freed.Swap(true) {
+		return nil, false
+	}
+	remotes := slices.Collect(maps.Values(w.opening))
+	for _, r := range remotes {
+		r.Shut()
+	}
+	return remotes, true
+}
+
+func (w *window) release(remotes []*engine.Remote) {
+	for _, r := range remotes {
+		r.Close()
+	}
+	w.region.Close()
+	w.group.Leave()
+}

@@ -1,0 +1,112 @@
+package rma
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/group"
+)
+
+// Flush returns once every operation issued to the target before the call, by
+// any goroutine, is visible to everyone. A write that failed after its call
+// returned fails every flush that covers it.
+func (w *Window[T]) Flush(ctx context.Context, target int) error { return w.flush(ctx, target) }
+
+// FlushAll is Flush for every target at once.
+func (w *Window[T]) FlushAll(ctx context.Context) error {
+	return w.call(ctx, "flush", func() error {
+		if err := w.usable(); err != nil {
+			return err
+		}
+		return flushAll(ctx, w.used())
+	})
+}
+
+// Fence is collective. It returns once all ranks have entered it and all their
+// earlier operations are visible.
+func (w *Window[T]) Fence(ctx context.Context) error { return w.fence(ctx) }
+
+// Free is collective. It flushes, waits until every rank has called it, and
+// releases the window, which it does even if it fails or ctx ends. An operation
+// that races with it either lands or returns status.ErrClosed.
+//
+// While the caller holds a lock, Free is status.ErrInvalid and does nothing.
+func (w *Window[T]) Free(ctx context.Context) error { return w.free(ctx) }
+
+func (v *view) flush(ctx context.Context, target int) error {
+	if r := v.remote(target); r != nil && r.Direct() != 0 {
+		engine.Order()
+		return nil
+	}
+	return v.call(ctx, "flush", func() error {
+		if err := v.checkTarget(target); err != nil {
+			return err
+		}
+		if r := v.remotes[target].Load(); r != nil {
+			return r.Flush(ctx)
+		}
+		engine.Order()
+		return v.group.Endpoint(target).Err()
+	})
+}
+
+// flushAll overlaps the flushes of some remotes, and returns the first error.
+func flushAll(ctx context.Context, remotes []*engine.Remote) (err error) {
+	var few [16]engine.Flushing
+	flushes := few[:0]
+	for _, r := range remotes {
+		if !r.Mapped() || r.Endpoint().Err() != nil {
+			flushes = append(flushes, r.StartFlush())
+		}
+	}
+	for _, f := range flushes {
+		if flushErr := f.Wait(ctx); err == nil {
+			err = flushErr
+		}
+	}
+	engine.Order()
+	return err
+}
+
+func (w *window) fence(ctx context.Context) error {
+	return w.call(ctx, "fence", func() error {
+		if err := w.usable(); err != nil {
+			return err
+		}
+		if err := w.group.Begin(); err != nil {
+			return err
+		}
+		defer w.group.End()
+		return w.group.Vote(ctx, group.Fence, flushAll(ctx, w.used()))
+	})
+}
+
+func (w *window) free(ctx context.Context) error {
+	return w.call(ctx, "free", func() error {
+		if w.freed.Load() {
+			return errFreed
+		}
+		if err := w.checkUnlocked(); err != nil && w.usable() == nil {
+			return err
+		}
+		// A group that is broken cannot wait for the others, but is freed all the same.
+		broken := w.group.Begin()
+		if broken == nil {
+			defer w.group.End()
+		} else if errors.Is(broken, group.ErrOverlap) {
+			return broken
+		}
+		remotes, first := w.shut()
+		if !first {
+			return errFreed
+		}
+		defer w.release(remotes)
+		err := flushAll(ctx, w.used())
+		if broken == nil {
+			broken = w.group.Barrier(ctx, group.Free)
+		}
+		return cmp.Or(broken, err)
+	})
+}

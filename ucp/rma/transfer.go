@@ -1,0 +1,133 @@
+package rma
+
+import (
+	"context"
+	"math/bits"
+	"runtime"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/kernel"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/reduce"
+	"github.com/oriel-hpc/oriel/worker"
+)
+
+// Put writes src at an offset of the target, and returns when src may be reused.
+func (w *Window[T]) Put(ctx context.Context, target, offset int, src []T) error {
+	return w.put(ctx, target, offset, bytesOf(src))
+}
+
+// Get reads len(dst) elements at an offset of the target.
+func (w *Window[T]) Get(ctx context.Context, target, offset int, dst []T) error {
+	return w.get(ctx, target, offset, bytesOf(dst))
+}
+
+// PutAsync starts a Put. The request is done when src may be reused.
+func (w *Window[T]) PutAsync(ctx context.Context, target, offset int, src []T) (worker.Request, error) {
+	return w.start(ctx, "put", target, access{wire.Put, offset, 0}, nil, bytesOf(src))
+}
+
+// GetAsync starts a Get. The request is done when dst holds the result.
+func (w *Window[T]) GetAsync(ctx context.Context, target, offset int, dst []T) (worker.Request, error) {
+	return w.start(ctx, "get", target, access{wire.Get, offset, 0}, bytesOf(dst), nil)
+}
+
+// directLimit is the most that is copied in one piece, which cannot be preempted.
+const directLimit = 256 << 10
+
+// remote returns a target's remote if the fast paths may use it, or nil.
+func (v *view) remote(target int) *engine.Remote {
+	if uint(target) < uint(len(v.direct)) {
+		return v.direct[target].Load()
+	}
+	return nil
+}
+
+// mapped returns the byte offset of an element, and whether n bytes there are
+// mapped, usable and in range.
+func (v *view) mapped(r *engine.Remote, offset, n int) (at uint, ok bool) {
+	overflow, at := bits.Mul(uint(offset), v.size)
+	limit := r.Direct()
+	return at, overflow == 0 && at < limit && uint(n) <= limit-at
+}
+
+func (v *view) put(ctx context.Context, target, offset int, src []byte) error {
+	if r := v.remote(target); r != nil && len(src) <= directLimit {
+		if at, ok := v.mapped(r, offset, len(src)); ok {
+			move(span(r.Base(), at, len(src)), src)
+			runtime.KeepAlive(r)
+			return nil
+		}
+	}
+	return v.do(ctx, "put", target, access{wire.Put, offset, 0}, nil, src)
+}
+
+func (v *view) get(ctx context.Context, target, offset int, dst []byte) error {
+	if r := v.remote(target); r != nil && len(dst) <= directLimit {
+		if at, ok := v.mapped(r, offset, len(dst)); ok {
+			// If Free has come between, the bytes may be blanks, and the slow path says so.
+			if move(dst, span(r.Base(), at, len(dst))); r.Direct() != 0 {
+				return nil
+			}
+		}
+	}
+	return v.do(ctx, "get", target, access{wire.Get, offset, 0}, dst, nil)
+}
+
+// move copies between slices of one length. A single word is worth saving a call for.
+func move(dst, src []byte) {
+	if len(src) == 8 {
+		*word(dst) = *word(src)
+	} else {
+		copy(dst, src)
+	}
+}
+
+// An access is what a call asks of a target, in elements.
+type access struct {
+	kind   wire.Type
+	offset int
+	op     reduce.Op // of an atomic kind
+}
+
+// prepare checks an access and puts it in bytes. Dst and src are as for an engine.Access.
+func (v *view) prepare(ctx context.Context, target int, a access, dst, src []byte) (*engine.Remote, engine.Access, error) {
+	err := v.checkTarget(target)
+	if err == nil && a.kind != wire.Put && a.kind != wire.Get {
+		err = kernel.Check(int(a.op), v.kind, v.typeName)
+	}
+	if err != nil {
+		return nil, engine.Access{}, err
+	}
+	n, size := engine.Extent(dst, src), int(v.size)
+	overflow, at := bits.Mul(uint(a.offset), v.size)
+	if limit := uint(v.parts[target].Size); overflow != 0 || at > limit || uint(n) > limit-at {
+		return nil, engine.Access{}, v.blame(target, fault.Range(a.offset, n/size, int(limit)/size, "elements"))
+	}
+	r, err := v.reach(ctx, target)
+	return r, engine.Access{Type: a.kind, Op: kernel.Op(a.op), Kind: v.kind, Offset: int(at)}, err
+}
+
+// do is the path of every blocking access that is not small and mapped.
+func (v *view) do(ctx context.Context, op string, target int, a access, dst, src []byte) error {
+	return v.call(ctx, op, func() error {
+		r, bytes, err := v.prepare(ctx, target, a, dst, src)
+		if err != nil {
+			return err
+		}
+		return r.Do(ctx, bytes, dst, src)
+	})
+}
+
+func (v *view) start(ctx context.Context, op string, target int, a access, dst, src []byte) (worker.Request, error) {
+	var request engine.Request
+	err := v.call(ctx, op, func() error {
+		r, bytes, err := v.prepare(ctx, target, a, dst, src)
+		if err == nil {
+			request, err = r.Start(ctx, bytes, dst, src)
+		}
+		return err
+	})
+	return worker.Request(request), err
+}

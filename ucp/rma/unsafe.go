@@ -1,0 +1,42 @@
+package rma
+
+import (
+	"reflect"
+	"unsafe"
+)
+
+// These conversions are sound because a window's element type holds no
+// pointers, so any bytes are a value of it, and none makes its argument escape.
+
+func bytesOf[T any](s []T) []byte {
+	p := unsafe.SliceData(s)
+	return unsafe.Slice((*byte)(unsafe.Pointer(p)), uintptr(len(s))*unsafe.Sizeof(*p))
+}
+
+func bytesAt[T any](p *T) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(p)), unsafe.Sizeof(*p)) }
+
+// elements views memory that is aligned for T.
+func elements[T any](b []byte) []T {
+	n := len(b) / int(unsafe.Sizeof(*new(T)))
+	if n == 0 {
+		return []T{}
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(&b[0])), n)
+}
+
+func address(b []byte) uintptr {
+	if len(b) == 0 {
+		return 0
+	}
+	return uintptr(unsafe.Pointer(&b[0]))
+}
+
+// span is n mapped bytes whose range the caller has checked.
+func span(base unsafe.Pointer, at uint, n int) []byte {
+	return unsafe.Slice((*byte)(unsafe.Add(base, at)), n)
+}
+
+// word is the first eight bytes of b, which the caller knows it to have.
+func word(b []byte) *[8]byte { return (*[8]byte)(unsafe.Pointer(unsafe.SliceData(b))) }
+
+func typeName[T any]() string { return reflect.TypeFor[T]().String() }

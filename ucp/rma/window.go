@@ -1,0 +1,89 @@
+// Package rma is one-sided communication: windows of memory that every rank
+// reads, writes and updates with no call by the rank that owns it.
+//
+// Offsets and lengths count elements. Operations need no epoch, and
+// synchronisation only orders them:
+//
+//   - Put and Accumulate return when the source may be reused; [Window.Flush]
+//     makes them visible. Get and the fetching operations return with the result.
+//   - One rank's blocking operations on the same memory take effect in Go's
+//     happens-before order. Those on different memory are unordered until a flush.
+//   - Accumulate, the fetching operations and CompareAndSwap are atomic per
+//     element against each other, from any rank. Put, Get and the caller's own
+//     loads and stores are not atomic against them.
+//
+// The same holds on every transport and any mix of them.
+package rma
+
+import (
+	"context"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/kernel"
+)
+
+// Window is memory that every rank of a Comm exposes to the others. T is any
+// type without pointers; the atomic operations need one that reduce.Apply supports.
+type Window[T any] struct{ view }
+
+// A view is a window with an element type. It has no type parameter, so the
+// fast paths are compiled once, here, with everything inlined.
+type view struct {
+	// direct is the window's remotes, or empty when calls must be checked.
+	direct   []atomic.Pointer[engine.Remote]
+	size     uint // of an element
+	kind     kernel.Kind
+	typeName string
+	*window
+}
+
+// elementOf describes T, for a view of some window.
+func elementOf[T any]() (view, error) {
+	v := view{size: uint(unsafe.Sizeof(*new(T))), kind: kernel.KindOf[T](), typeName: typeName[T]()}
+	if v.size == 0 {
+		return v, fault.Invalid("type %s has no size", v.typeName)
+	}
+	return v, kernel.PointerFree[T]()
+}
+
+func (v view) of(w *window) view {
+	if v.window = w; w.check == nil {
+		v.direct = w.remotes
+	}
+	return v
+}
+
+// View is the same window, with the same locks, seen as elements of another
+// type. It is a local call. Lengths round down, and freeing any view frees all.
+func View[U, T any](w *Window[T]) (*Window[U], error) {
+	v, err := elementOf[U]()
+	if err == nil {
+		err = w.call(context.Background(), "view", w.usable)
+	}
+	if align := unsafe.Alignof(*new(U)); err == nil && address(w.region.Bytes())%align != 0 {
+		err = fault.Invalid("the window's memory is not aligned to the %d bytes that %s needs", align, v.typeName)
+	}
+	if err != nil {
+		return nil, fault.In("view", err)
+	}
+	return &Window[U]{v.of(w.window)}, nil
+}
+
+// Local is the caller's own part of the window. It must not be used after Free.
+func (w *Window[T]) Local() []T {
+	if w.freed.Load() {
+		return nil
+	}
+	return elements[T](w.region.Bytes())
+}
+
+// Len is the number of elements at a target, or -1 for a bad rank.
+func (w *Window[T]) Len(target int) int {
+	if uint(target) >= uint(len(w.parts)) {
+		return -1
+	}
+	return w.parts[target].Size / int(w.size)
+}

@@ -1,0 +1,43 @@
+package ucp
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/transport"
+	"github.com/oriel-hpc/oriel/ucs/status"
+	"github.com/oriel-hpc/oriel/uct/shm"
+	"github.com/oriel-hpc/oriel/uct/tcp"
+)
+
+// transports lists every transport between workers, best first.
+var transports = []struct {
+	name string
+	open func(*config.Settings) (transport.Transport, error)
+}{
+	{"shm", shm.New},
+	{"tcp", tcp.New},
+}
+
+// openTransports fails only if none of those that the settings allow is available.
+func openTransports(settings *config.Settings) (usable []transport.Transport, others []engine.Unavailable, _ error) {
+	var failures []error
+	for _, entry := range transports {
+		var t transport.Transport
+		err := fmt.Errorf("%w: ORIEL_TLS=%s leaves it out", status.ErrUnavailable, settings.TLS)
+		if settings.TLS.Allows(entry.name) {
+			if t, err = entry.open(settings); err == nil {
+				usable = append(usable, t)
+				continue
+			}
+			failures = append(failures, fmt.Errorf("%s: %w", entry.name, err))
+		}
+		others = append(others, engine.Unavailable{Name: entry.name, Err: err})
+	}
+	if len(usable) > 0 {
+		return usable, others, nil
+	}
+	return nil, nil, errors.Join(failures...)
+}

@@ -1,0 +1,36 @@
+package worker
+
+import (
+	"context"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+)
+
+// An Endpoint is a worker's connection to one peer.
+type Endpoint engine.Endpoint
+
+func (e *Endpoint) inner() *engine.Endpoint { return (*engine.Endpoint)(e) }
+
+func (e *Endpoint) call(ctx context.Context, op string, body func() error) error {
+	return call(ctx, e.inner().Worker(), op, body)
+}
+
+// Transport is "self", "shm", "tcp" or "rdma".
+func (e *Endpoint) Transport() string { return e.inner().Transport() }
+
+// Flush returns once every operation issued to the peer's regions before the
+// call is visible to everyone. It reports a write that failed after its call returned.
+func (e *Endpoint) Flush(ctx context.Context) error {
+	return e.call(ctx, "flush", func() error { return e.inner().Flush(ctx) })
+}
+
+// Close delivers what has been sent and ends the connection at both ends. It
+// does so even if ctx ends, and may be called again.
+func (e *Endpoint) Close(ctx context.Context) error {
+	return e.call(ctx, "close endpoint", func() error {
+		if e.inner().Rank() >= 0 {
+			return errOwned
+		}
+		return e.inner().Close(ctx)
+	})
+}

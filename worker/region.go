@@ -1,0 +1,61 @@
+package worker
+
+import (
+	"context"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+)
+
+// A Region is memory that peers with its key may read and write.
+type Region engine.Region
+
+// A RegionOption configures a region.
+type RegionOption func(*regionOptions)
+
+type regionOptions = engine.RegionOptions
+
+// Allocate makes a region of new, zeroed memory. Peers on this host map it.
+func (w *Worker) Allocate(size int, opts ...RegionOption) (*Region, error) {
+	return w.newRegion("allocate region", opts, func(o regionOptions) (*engine.Region, error) {
+		return w.inner().Allocate(size, o)
+	})
+}
+
+// Register makes a region of buf. Peers on this host map it if it lies in a
+// memory.Segment.
+func (w *Worker) Register(buf []byte, opts ...RegionOption) (*Region, error) {
+	return w.newRegion("register region", opts, func(o regionOptions) (*engine.Region, error) {
+		return w.inner().Register(buf, o)
+	})
+}
+
+func (w *Worker) newRegion(op string, opts []RegionOption, create func(regionOptions) (*engine.Region, error)) (*Region, error) {
+	var o regionOptions
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&o)
+		}
+	}
+	var r *engine.Region
+	err := call(context.Background(), w.inner(), op, func() (err error) {
+		r, err = create(o)
+		return err
+	})
+	return (*Region)(r), err
+}
+
+func (r *Region) inner() *engine.Region { return (*engine.Region)(r) }
+
+// Bytes returns the memory. If it was allocated, it must not be used after Close.
+func (r *Region) Bytes() []byte { return r.inner().Bytes() }
+
+// Key is what a peer passes to [Endpoint.Unpack].
+func (r *Region) Key() []byte { return r.inner().Key().Encode() }
+
+// Close refuses the region's key from now on. It may be called again.
+func (r *Region) Close() error {
+	return call(context.Background(), r.inner().Worker(), "close region", func() error {
+		r.inner().Close()
+		return nil
+	})
+}

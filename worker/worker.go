@@ -1,0 +1,84 @@
+// Package worker is communication without a job: workers, the endpoints that
+// connect them, regions of memory that they open to each other, and requests.
+//
+// Offsets and lengths count bytes. Every worker makes progress in the
+// background, so a peer's operations finish whatever its own program is doing.
+package worker
+
+import (
+	"context"
+	"slices"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/ucs/threadmode"
+)
+
+// A Worker holds endpoints and regions. Its [Worker.Mode] says how goroutines
+// may share it and them.
+type Worker engine.Worker
+
+// An Option configures a worker.
+type Option func(*options)
+
+type options = engine.WorkerOptions
+
+// A ConnectOption configures one connection.
+type ConnectOption func(*connectOptions)
+
+type connectOptions struct{}
+
+func (w *Worker) inner() *engine.Worker { return (*engine.Worker)(w) }
+
+// call runs a public method's body under the check of w's thread mode.
+func call(ctx context.Context, w *engine.Worker, op string, body func() error) error {
+	err := w.Check().Enter(ctx)
+	if err == nil {
+		err = body()
+		w.Check().Leave(ctx)
+	}
+	return fault.In(op, err)
+}
+
+// Mode follows from the threading level of the worker's context.
+func (w *Worker) Mode() threadmode.Mode { return w.inner().Context().Level().Mode() }
+
+// Address lets another worker connect. Where no SECRET is set and there is no
+// job, it carries a secret that the worker drew, and is as private as a password.
+//
+// The worker starts to listen when Address is first called.
+func (w *Worker) Address() []byte {
+	address, err := w.inner().Address()
+	if err != nil {
+		w.inner().Context().Settings().Log.Warn("the worker's address lacks a transport", "error", err)
+	}
+	return slices.Clone(address)
+}
+
+// Connect reaches the worker at address over the best transport that works.
+// Two workers have one connection, whichever of them asked for it, so a second
+// Connect returns the same endpoint.
+func (w *Worker) Connect(ctx context.Context, address []byte, _ ...ConnectOption) (*Endpoint, error) {
+	var e *engine.Endpoint
+	err := call(ctx, w.inner(), "connect", func() (err error) {
+		e, err = w.inner().Connect(ctx, address)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return (*Endpoint)(e), nil
+}
+
+var errOwned = fault.Invalid("it belongs to a communicator: close that instead")
+
+// Close delivers what has been sent, and closes the worker's endpoints and
+// regions. It releases them even if ctx ends, and may be called again.
+func (w *Worker) Close(ctx context.Context) error {
+	return call(ctx, w.inner(), "close worker", func() error {
+		if w.inner().InJob() {
+			return errOwned
+		}
+		return w.inner().Close(ctx)
+	})
+}
