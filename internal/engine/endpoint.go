@@ -160,8 +160,15 @@ func (e *Endpoint) end(err error) {
 	w.signal(&e.event)
 }
 
-// lost is the error for a peer that went without a word.
+// lost is the error for a peer that went without a word. That is no failure
+// after Bye, which a peer answers by hanging up.
 func (e *Endpoint) lost(cause error) error {
+	e.mu.Lock()
+	expected := e.saidBye && e.out.length == 0
+	e.mu.Unlock()
+	if expected {
+		return e.blame(errEndpointClosed)
+	}
 	return e.blame(fmt.Errorf("%w: the connection was lost: %w", status.ErrPeerFailed, cause))
 }
 
