@@ -22,6 +22,9 @@ func (c *Comm) group() *group.Group { return (*group.Group)(c) }
 
 // call runs a public method's body under the check of the worker's thread mode.
 func (c *Comm) call(ctx context.Context, op string, body func() error) error {
+	if c == nil {
+		return fault.In(op, fault.Invalid("the communicator is nil"))
+	}
 	check := c.group().Worker().Check()
 	err := check.Enter(ctx)
 	if err == nil {
