@@ -23,6 +23,8 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		newRunCommand(),
+		newInfoCommand(),
+		newPerfCommand(),
 	)
 	return root
 }

@@ -1,0 +1,106 @@
+package perf
+
+import (
+	"context"
+	"time"
+
+	"github.com/oriel-hpc/oriel/ucs/reduce"
+)
+
+// busyTime is how long the target computes in busy_target.
+const busyTime = 200 * time.Millisecond
+
+func (t *trial) fetchAdd(ctx context.Context, n int) (err error) {
+	w, old := t.ints, int64(0)
+	for range n {
+		if old, err = w.FetchAndOp(ctx, target, 0, 1, reduce.Sum); err != nil {
+			return err
+		}
+	}
+	t.fetched = old
+	return nil
+}
+
+func (t *trial) checkFetchAdd() error { return t.checkWord(t.total, t.total-1) }
+
+// compareSwap counts from zero in every batch, as the MPI program that it is
+// compared with does. It swaps only where a batch outruns those before it.
+func (t *trial) compareSwap(ctx context.Context, n int) (err error) {
+	w, old := t.ints, int64(0)
+	for i := range int64(n) {
+		if old, err = w.CompareAndSwap(ctx, target, 0, i, i+1); err != nil {
+			return err
+		}
+	}
+	t.fetched = old
+	return nil
+}
+
+// The last batch repeats the one before it, and so swaps nothing.
+func (t *trial) checkCompareSwap() error { return t.checkWord(t.longest, t.longest) }
+
+// checkWord checks what the target's word holds, and what the origin last saw in it.
+func (t *trial) checkWord(held, fetched int) error {
+	switch t.rank {
+	case origin:
+		return compare("the last result", []int64{t.fetched}, int64(fetched))
+	case target:
+		return compare("the window", t.ints.Local(), int64(held))
+	}
+	return nil
+}
+
+// The addends are small whole numbers, so that their sums are exact.
+func (t *trial) prepareAccumulate() {
+	t.addends = make([]float64, t.size/8)
+	for i := range t.addends {
+		t.addends[i] = float64(t.src[i])
+	}
+}
+
+func (t *trial) accumulate(ctx context.Context, n int) error {
+	w, src := t.floats, t.addends
+	for range n {
+		if err := w.Accumulate(ctx, target, 0, src, reduce.Sum); err != nil {
+			return err
+		}
+		if err := w.Flush(ctx, target); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *trial) checkAccumulate() error {
+	if t.rank != target {
+		return nil
+	}
+	sums := make([]float64, len(t.addends))
+	for i, v := range t.addends {
+		sums[i] = v * float64(t.total)
+	}
+	return compare("the window", t.floats.Local(), sums...)
+}
+
+// whileBusy times one operation while the target computes and makes no call.
+func (t *trial) whileBusy(ctx context.Context) (time.Duration, error) {
+	if err := t.comm.Barrier(ctx); err != nil {
+		return 0, err
+	}
+	t.total++
+	switch t.rank {
+	case origin:
+		compute(busyTime / 10)
+		start := time.Now()
+		err := t.def.run(t, ctx, 1)
+		return time.Since(start), err
+	case target:
+		compute(busyTime)
+	}
+	return 0, nil
+}
+
+func compute(d time.Duration) {
+	for start := time.Now(); time.Since(start) < d; {
+	}
+}

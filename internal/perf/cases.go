@@ -1,0 +1,151 @@
+// Package perf holds the benchmark cases and times them.
+//
+// Rank 0 is the origin and rank 1 the target. Cases use the public API as a
+// user's program would, and a figure counts only if the data is right afterwards.
+package perf
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/ucs/threadmode"
+)
+
+// A definition is one row of the table of cases.
+type definition struct {
+	name, summary string
+
+	// Sizes are multiples of unit, up to most. A case with no unit takes no size.
+	unit, most int
+
+	everyone   bool // all ranks call run, and not the origin alone
+	concurrent bool // goroutines call the library at once
+
+	prepare func(*trial)                                         // on every rank; may be nil
+	run     func(t *trial, ctx context.Context, n int) error     // n operations
+	measure func(*trial, context.Context) (time.Duration, error) // in place of batches; may be nil
+	check   func(*trial) error                                   // on every rank; nil if no data moves
+}
+
+var definitions = []definition{
+	{
+		name: "put", summary: "a put, then a flush",
+		unit: 1, most: WindowSize,
+		run: (*trial).put, check: (*trial).checkPut,
+	},
+	{
+		name: "get", summary: "a get, with its result in hand",
+		unit: 1, most: WindowSize,
+		prepare: (*trial).prepareGet, run: (*trial).get, check: (*trial).checkGet,
+	},
+	{
+		name: "put_rate", summary: "a put to one of 64 slots, with a flush after every 64",
+		unit: 1, most: WindowSize / slots,
+		run: (*trial).putRate, check: (*trial).checkPutRate,
+	},
+	{
+		name: "put_rate_shared", summary: "put_rate from two goroutines on one window",
+		unit: 1, most: sharerSpan / slots, concurrent: true,
+		run: (*trial).putRateShared, check: (*trial).checkPutRateShared,
+	},
+	{
+		name: "fetch_add", summary: "a fetch-and-add of an int64",
+		run: (*trial).fetchAdd, check: (*trial).checkFetchAdd,
+	},
+	{
+		name: "compare_swap", summary: "a compare-and-swap of an int64 that finds another value",
+		run: (*trial).compareSwap, check: (*trial).checkCompareSwap,
+	},
+	{
+		name: "accumulate", summary: "a sum of float64s, then a flush",
+		unit: 8, most: WindowSize,
+		prepare: (*trial).prepareAccumulate, run: (*trial).accumulate, check: (*trial).checkAccumulate,
+	},
+	{
+		name: "lock_put", summary: "an exclusive lock, a put and an unlock",
+		unit: 1, most: WindowSize,
+		run: (*trial).lockPut, check: (*trial).checkPut,
+	},
+	{
+		name: "fence_put", summary: "a put, then a fence of all ranks",
+		unit: 1, most: WindowSize, everyone: true,
+		run: (*trial).fencePut, check: (*trial).checkPut,
+	},
+	{
+		name: "barrier", summary: "a barrier of all ranks",
+		everyone: true,
+		run:      (*trial).barrier,
+	},
+	{
+		name: "busy_target", summary: "a single fetch-and-add, while the target computes for 200 ms",
+		run: (*trial).fetchAdd, measure: (*trial).whileBusy, check: (*trial).checkFetchAdd,
+	},
+}
+
+const defaultSize = 8
+
+// A Case is a benchmark at one size.
+type Case struct {
+	def   *definition
+	label string
+	size  int
+}
+
+// All lists every case at its default size.
+func All() []Case {
+	all := make([]Case, len(definitions))
+	for i := range definitions {
+		d := &definitions[i]
+		all[i] = Case{def: d, label: d.name}
+		if d.unit != 0 {
+			all[i].size = defaultSize
+		}
+	}
+	return all
+}
+
+// Parse reads NAME or NAME/BYTES.
+func Parse(text string) (Case, error) {
+	name, size, sized := strings.Cut(strings.ToLower(text), "/")
+	name = strings.ReplaceAll(strings.TrimSpace(name), "-", "_")
+	all := All()
+	i := slices.IndexFunc(all, func(c Case) bool { return c.label == name })
+	if i < 0 {
+		return Case{}, fault.Invalid("case %.40q: want one of %s", text, strings.Trim(fmt.Sprint(all), "[]"))
+	}
+	c := all[i]
+	if !sized {
+		return c, nil
+	}
+	if c.def.unit == 0 {
+		return Case{}, fault.Invalid("case %.40q: %s takes no size", text, name)
+	}
+	n, err := strconv.Atoi(strings.TrimSpace(size))
+	if err != nil || n < c.def.unit || n > c.def.most {
+		return Case{}, fault.Invalid("case %.40q: want a number of bytes from %d to %d", text, c.def.unit, c.def.most)
+	}
+	if n%c.def.unit != 0 {
+		return Case{}, fault.Invalid("case %.40q: want a multiple of %d bytes", text, c.def.unit)
+	}
+	c.label, c.size = name+"/"+strconv.Itoa(n), n
+	return c, nil
+}
+
+// String gives the form that Parse reads, with a size if it was given one.
+func (c Case) String() string { return c.label }
+
+// Summary says what one operation is.
+func (c Case) Summary() string { return c.def.summary }
+
+// Size is the bytes that one operation moves, or 0 if the case takes no size.
+func (c Case) Size() int { return c.size }
+
+// RunsAt reports whether the case keeps the promise of a thread level.
+func (c Case) RunsAt(level threadmode.Level) bool {
+	return !c.def.concurrent || level.Mode() == threadmode.Multi
+}

@@ -1,0 +1,107 @@
+package perf
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+)
+
+const (
+	slots      = 64      // puts between flushes
+	sharers    = 2       // goroutines on one window
+	sharerSpan = 1 << 20 // bytes from one goroutine's slots to the next's
+)
+
+func (t *trial) put(ctx context.Context, n int) error {
+	w, src := t.bytes, t.src
+	for range n {
+		if err := w.Put(ctx, target, 0, src); err != nil {
+			return err
+		}
+		if err := w.Flush(ctx, target); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *trial) checkPut() error { return t.checkSlots(0, 1) }
+
+func (t *trial) prepareGet() {
+	if t.rank == target {
+		copy(t.bytes.Local(), t.src)
+	}
+}
+
+func (t *trial) get(ctx context.Context, n int) error {
+	w, dst := t.bytes, t.dst
+	for range n {
+		if err := w.Get(ctx, target, 0, dst); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *trial) checkGet() error {
+	if t.rank != origin {
+		return nil
+	}
+	return compare("the result", t.dst, t.src...)
+}
+
+func (t *trial) putRate(ctx context.Context, n int) error { return t.putSlots(ctx, 0, n) }
+
+func (t *trial) checkPutRate() error { return t.checkSlots(0, t.longest) }
+
+func (t *trial) putRateShared(ctx context.Context, n int) error {
+	var (
+		wg   sync.WaitGroup
+		errs [sharers]error
+	)
+	for i := range sharers {
+		wg.Go(func() { errs[i] = t.putSlots(ctx, i*sharerSpan, n/sharers) })
+	}
+	wg.Wait()
+	return errors.Join(errs[:]...)
+}
+
+func (t *trial) checkPutRateShared() error {
+	for i := range sharers {
+		if err := t.checkSlots(i*sharerSpan, t.longest/sharers); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// putSlots makes n puts to the slots from base on, in turn.
+func (t *trial) putSlots(ctx context.Context, base, n int) error {
+	w, src := t.bytes, t.src
+	for ; n > 0; n -= slots {
+		for slot := range min(n, slots) {
+			if err := w.Put(ctx, target, base+slot*len(src), src); err != nil {
+				return err
+			}
+		}
+		if err := w.Flush(ctx, target); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkSlots looks for what n puts left in the slots from base on.
+func (t *trial) checkSlots(base, n int) error {
+	if t.rank != target {
+		return nil
+	}
+	for slot := range min(n, slots) {
+		at := base + slot*t.size
+		if err := compare(fmt.Sprintf("the put to offset %d", at), t.bytes.Local()[at:], t.src...); err != nil {
+			return err
+		}
+	}
+	return nil
+}

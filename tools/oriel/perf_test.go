@@ -1,0 +1,79 @@
+package main
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// perfLines runs oriel perf with short batches, and returns what it printed.
+func perfLines(t *testing.T, transport, ranks, args string) []string {
+	t.Helper()
+	cmd := orielCommand(t, append([]string{"run", "-n", ranks, orielPath, "perf", "--batch", "200us"}, strings.Fields(args)...)...)
+	cmd.Env = append(cmd.Env, "ORIEL_TLS="+transport, "ORIEL_NET_DEVICES=lo", "ORIEL_THREAD_CHECK=y")
+	got := outcomeOf(t, cmd)
+	require.Zero(t, got.code, got.stderr)
+	assert.Empty(t, got.stderr)
+	return got.lines()
+}
+
+func TestPerfPrintsAFigureForEachCase(t *testing.T) {
+	const cases = "put/8 get/8 put_rate/8 put_rate_shared/8 fetch_add compare_swap accumulate/8 lock_put/8 " +
+		"fence_put/8 barrier busy_target put/1048577 get/1048577 accumulate/65536 put_rate_shared/16384"
+	for _, c := range [][2]string{{"shm", "allocate"}, {"shm", "create"}, {"tcp", "allocate"}} {
+		t.Run(c[0]+"/"+c[1], func(t *testing.T) {
+			var printed []string
+			for _, line := range perfLines(t, c[0], "2", "--level multiple --format plain --window "+c[1]+" "+cases) {
+				name, figure, _ := strings.Cut(line, " ")
+				ns, err := strconv.ParseFloat(figure, 64)
+				require.NoError(t, err, line)
+				assert.Positive(t, ns, line)
+				printed = append(printed, name)
+			}
+			assert.Equal(t, strings.Fields(cases), printed)
+		})
+	}
+}
+
+func TestPerfFillsTheWindow(t *testing.T) {
+	assert.Len(t, perfLines(t, "shm", "2", "--format plain put/16777216 put_rate/262144"), 2)
+}
+
+func TestPerfTableOfWhatTheLevelAllows(t *testing.T) {
+	table := strings.Join(perfLines(t, "shm", "3", "--level MPI_THREAD_SINGLE --window Allocate"), "\n")
+	assert.Contains(t, table, "3 ranks, transport shm, thread level single, window by allocate\n")
+	assert.Regexp(t, `\nput_rate +[0-9.]+ +[0-9.]+\n`, table)
+	assert.Regexp(t, `\nbarrier +[0-9.]+\n`, table)
+	assert.NotContains(t, table, "put_rate_shared")
+}
+
+func TestPerfUsageErrors(t *testing.T) {
+	for args, want := range map[string]string{
+		"put":                              "oriel run -n 2",
+		"put putt":                         `"putt": want one of put get`,
+		"put/":                             "from 1 to 16777216",
+		"put/0":                            "from 1 to 16777216",
+		"put/-8":                           "from 1 to 16777216",
+		"get/16777217":                     "from 1 to 16777216",
+		"get/99999999999999999999":         "from 1 to 16777216",
+		"put_rate/262145":                  "from 1 to 262144",
+		"accumulate/12":                    "multiple of 8",
+		"barrier/8":                        "takes no size",
+		"--level many":                     "want single, funneled",
+		"--level funneled put_rate_shared": "needs --level multiple",
+		"--window dynamic":                 "allocate or create",
+		"--format xml":                     "table or plain",
+		"--batch 0":                        "--batch must be",
+		"--bogus":                          "unknown flag",
+	} {
+		cmd := orielCommand(t, strings.Fields("perf "+args)...)
+		cmd.Env = append(cmd.Env, "ORIEL_NET_DEVICES=lo")
+		got := outcomeOf(t, cmd)
+		assert.Equal(t, 2, got.code, args)
+		assert.Contains(t, got.stderr, want, args)
+		assert.Empty(t, got.stdout, args)
+	}
+}
