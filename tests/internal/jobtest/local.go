@@ -2,6 +2,7 @@ package jobtest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"runtime/pprof"
@@ -45,10 +46,11 @@ func (j job) runLocal(output io.Writer) error {
 	_ = pprof.Lookup("goroutine").WriteTo(output, 2)
 	cancel()
 	select {
-	case <-done:
+	case err := <-done:
+		return errors.Join(j.hung(), err)
 	case <-time.After(grace):
+		return j.hung()
 	}
-	return j.hung()
 }
 
 func (j job) hung() error { return fmt.Errorf("the job was still running after %v", j.Timeout) }
