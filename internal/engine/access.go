@@ -85,9 +85,8 @@ func (r *Remote) doAtOnce(ctx context.Context, a Access, dst, src []byte) (finis
 	}
 	if r.Mapped() {
 		err := r.doMapped(ctx, a, r.mem[a.Offset:][:n], dst, src)
-		runtime.KeepAlive(r)
-		if err == nil && len(dst) > 0 {
-			err = r.err.Load() // if r was closed meanwhile, dst may hold blanks
+		if err == nil {
+			err = r.err.Load() // if r was closed meanwhile, the memory may have been blank pages
 		}
 		return true, err
 	}

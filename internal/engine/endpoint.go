@@ -128,6 +128,9 @@ func (e *Endpoint) end(err error) {
 	e.err.Store(err)
 	e.up.Store(false)
 	conn, ops := e.conn, e.underWay()
+	if e.parting && e.out.length > wire.HeaderSize && e.fault == nil && !errors.Is(err, status.ErrClosed) {
+		e.fault = err // more than the Bye is lost
+	}
 	e.conn, e.out, e.queues, e.slots = nil, outbox{}, [len(e.queues)]queue{}, nil
 	for r := range e.remotes {
 		r.direct.Store(0)
@@ -207,6 +210,11 @@ func (w *Worker) part(ctx context.Context, endpoints []*Endpoint) error {
 		w.lock()
 		e.end(e.blame(errEndpointClosed))
 		w.unlock()
+		e.mu.Lock()
+		if e.fault != nil && e.rank < 0 { // a job's windows and its closing barrier report their own
+			errs, e.fault = append(errs, e.fault), nil
+		}
+		e.mu.Unlock()
 	}
 	return errors.Join(errs...)
 }

@@ -123,8 +123,11 @@ func (w *Worker) writeUnsent() (moved bool) {
 	w.mu.Unlock()
 	for _, e := range list {
 		e.mu.Lock()
-		e.listed = false
 		moved = e.pump() || moved
+		// One that is blocked stays listed and rouses nobody: arm asks for its room.
+		if e.listed = e.conn != nil && e.out.length > 0; e.listed {
+			w.addUnsent(e)
+		}
 		err := e.writeErr
 		e.mu.Unlock()
 		if err != nil {

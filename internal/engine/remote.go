@@ -181,6 +181,11 @@ func (r *Remote) Endpoint() *Endpoint { return r.endpoint }
 // Len is the region's size in bytes.
 func (r *Remote) Len() int { return r.size }
 
+// Admits reports whether a window of that many ranks may use r with no further check.
+func (r *Remote) Admits(members int) bool {
+	return !r.readOnly && (!r.Mapped() || r.control.Members() == members)
+}
+
 // Mapped reports whether operations work on the memory itself.
 func (r *Remote) Mapped() bool { return r.control.Valid() }
 

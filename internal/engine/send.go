@@ -161,13 +161,16 @@ func (e *Endpoint) writeSoon() {
 }
 
 func (e *Endpoint) enlist() {
-	w := e.worker
 	e.listed = true
+	e.worker.addUnsent(e)
+	e.worker.rouseSleeper()
+}
+
+func (w *Worker) addUnsent(e *Endpoint) {
 	w.mu.Lock()
+	defer w.mu.Unlock()
 	w.unsent = append(w.unsent, e)
 	w.anyUnsent.Store(true)
-	w.mu.Unlock()
-	w.rouseSleeper()
 }
 
 // pump emits what credit allows and makes one write. It reports whether any
@@ -191,6 +194,9 @@ func (e *Endpoint) write() bool {
 		if e.out.sent(n, e.repaid); full {
 			e.emitAll()
 		}
+	}
+	if n > 0 && e.traits.Descriptor < 0 {
+		e.worker.rouseSleeper() // no descriptor tells it
 	}
 	if e.out.length > 0 && !e.listed {
 		e.enlist()

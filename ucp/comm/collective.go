@@ -37,11 +37,11 @@ func (c *Comm) Barrier(ctx context.Context) error {
 func Allgather[T any](ctx context.Context, c *Comm, dst, src []T) error {
 	return c.collective(ctx, group.Allgather, func() error {
 		call, err := callOf[T](group.Allgather, len(src))
-		if err != nil {
-			return err
+		if err == nil && len(dst) != c.Size()*len(src) {
+			err = fault.Invalid("dst has %d elements, and %d ranks of %d need %d", len(dst), c.Size(), len(src), c.Size()*len(src))
 		}
-		if len(dst) != c.Size()*len(src) {
-			return fault.Invalid("dst has %d elements, and %d ranks of %d need %d", len(dst), c.Size(), len(src), c.Size()*len(src))
+		if err != nil {
+			return c.group().Vote(ctx, group.Allgather, err) // so that the others do not wait
 		}
 		return c.group().Allgather(ctx, call, kernel.Bytes(dst), kernel.Bytes(src))
 	})

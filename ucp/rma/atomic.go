@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/binary"
 	"math"
-	"runtime"
 
 	"github.com/oriel-hpc/oriel/internal/control"
 	"github.com/oriel-hpc/oriel/internal/fault"
@@ -65,9 +64,9 @@ func (v *view) accumulate(ctx context.Context, target, offset int, src []byte, o
 		if at, ok := v.mapped(r, offset, len(src)); ok && at%control.StripeSpan+uint(len(src)) <= control.StripeSpan {
 			if stripe := r.Stripe(at); stripe.TryLock(r.Holder()) {
 				v.apply(op, span(r.Base(), at, len(src)), src)
-				stripe.Unlock()
-				runtime.KeepAlive(r)
-				return nil
+				if stripe.Unlock(); r.Direct() != 0 {
+					return nil
+				}
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 
@@ -62,18 +63,19 @@ func (w *window) lock(ctx context.Context, target int, kind LockKind, try bool) 
 
 func (w *window) unlock(ctx context.Context, target int) error {
 	return w.call(ctx, "unlock", func() error {
-		if err := w.checkTarget(target); err != nil {
+		// A lock won in a race with Free must still be left, or its waiters would never get to theirs.
+		if err := w.group.CheckRank(target); err != nil {
 			return err
 		}
 		held := take(&w.held[target])
 		if held == 0 {
-			return fault.Invalid("this rank does not hold the lock of target %d", target)
+			return cmp.Or(w.usable(), fault.Invalid("this rank does not hold the lock of target %d", target))
 		}
 		r := w.remotes[target].Load()
 		if r.Unlock(held == heldExclusive, w.rank); r.Direct() != 0 {
 			return nil // leaving a mapped lock has ordered all before it
 		}
-		return r.Flush(ctx)
+		return cmp.Or(r.Flush(ctx), w.usable())
 	})
 }
 

@@ -82,6 +82,9 @@ func (w *window) reach(ctx context.Context, target int) (*engine.Remote, error) 
 	if err := r.Ready(ctx); err != nil {
 		return nil, err
 	}
+	if !r.Admits(len(w.parts)) {
+		return nil, fault.Rank(r.Endpoint().Rank(), "its region is no part of this window")
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.remotes[target].Load() == nil {

@@ -40,15 +40,20 @@ func (v *view) flush(ctx context.Context, target int) error {
 		engine.Order()
 		return nil
 	}
-	return v.call(ctx, "flush", func() error {
-		if err := v.checkTarget(target); err != nil {
+	return v.flushSlowly(ctx, target)
+}
+
+//go:noinline
+func (w *window) flushSlowly(ctx context.Context, target int) error {
+	return w.call(ctx, "flush", func() error {
+		if err := w.checkTarget(target); err != nil {
 			return err
 		}
-		if r := v.remotes[target].Load(); r != nil {
+		if r := w.remotes[target].Load(); r != nil {
 			return r.Flush(ctx)
 		}
 		engine.Order()
-		return v.group.Endpoint(target).Err()
+		return w.group.Endpoint(target).Err()
 	})
 }
 

@@ -3,7 +3,6 @@ package rma
 import (
 	"context"
 	"math/bits"
-	"runtime"
 
 	"github.com/oriel-hpc/oriel/internal/engine"
 	"github.com/oriel-hpc/oriel/internal/fault"
@@ -45,7 +44,8 @@ func (v *view) remote(target int) *engine.Remote {
 }
 
 // mapped returns the byte offset of an element, and whether n bytes there are
-// mapped, usable and in range.
+// mapped, usable and in range. The caller looks at Direct again afterwards: if
+// Free has come between, the memory was blank pages, and the slow path says so.
 func (v *view) mapped(r *engine.Remote, offset, n int) (at uint, ok bool) {
 	overflow, at := bits.Mul(uint(offset), v.size)
 	limit := r.Direct()
@@ -55,9 +55,9 @@ func (v *view) mapped(r *engine.Remote, offset, n int) (at uint, ok bool) {
 func (v *view) put(ctx context.Context, target, offset int, src []byte) error {
 	if r := v.remote(target); r != nil && len(src) <= directLimit {
 		if at, ok := v.mapped(r, offset, len(src)); ok {
-			move(span(r.Base(), at, len(src)), src)
-			runtime.KeepAlive(r)
-			return nil
+			if move(span(r.Base(), at, len(src)), src); r.Direct() != 0 {
+				return nil
+			}
 		}
 	}
 	return v.do(ctx, "put", target, access{wire.Put, offset, 0}, nil, src)
@@ -66,7 +66,6 @@ func (v *view) put(ctx context.Context, target, offset int, src []byte) error {
 func (v *view) get(ctx context.Context, target, offset int, dst []byte) error {
 	if r := v.remote(target); r != nil && len(dst) <= directLimit {
 		if at, ok := v.mapped(r, offset, len(dst)); ok {
-			// If Free has come between, the bytes may be blanks, and the slow path says so.
 			if move(dst, span(r.Base(), at, len(dst))); r.Direct() != 0 {
 				return nil
 			}
@@ -109,7 +108,10 @@ func (v *view) prepare(ctx context.Context, target int, a access, dst, src []byt
 	return r, engine.Access{Type: a.kind, Op: kernel.Op(a.op), Kind: v.kind, Offset: int(at)}, err
 }
 
-// do is the path of every blocking access that is not small and mapped.
+// do is the path of every blocking access that is not small and mapped. Inlined,
+// it would make the fast paths spill their arguments.
+//
+//go:noinline
 func (v *view) do(ctx context.Context, op string, target int, a access, dst, src []byte) error {
 	return v.call(ctx, op, func() error {
 		r, bytes, err := v.prepare(ctx, target, a, dst, src)

@@ -1,0 +1,98 @@
+package window
+
+import (
+	"context"
+	"errors"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/oriel-hpc/oriel/tests/internal/jobtest"
+	"github.com/oriel-hpc/oriel/ucp/comm"
+	"github.com/oriel-hpc/oriel/ucp/rma"
+	"github.com/oriel-hpc/oriel/ucs/memory"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+func TestOwnersUnlockPassesTheLockOnUnaided(t *testing.T) {
+	eachWindow(t, 2, 1, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[int]) {
+		if c.Rank() == 0 {
+			require.NoError(t, w.Lock(ctx, 0, rma.LockExclusive))
+			t.Signal("held")
+			time.Sleep(50 * time.Millisecond) // rank 1 queues, and the background falls asleep
+			require.NoError(t, w.Unlock(ctx, 0))
+			t.Await("passed")
+			return
+		}
+		t.Await("held")
+		require.NoError(t, w.Lock(ctx, 0, rma.LockExclusive))
+		t.Signal("passed")
+		require.NoError(t, w.Unlock(ctx, 0))
+	})
+}
+
+func cpuTime(t *jobtest.T) time.Duration {
+	var u syscall.Rusage
+	require.NoError(t, syscall.Getrusage(syscall.RUSAGE_SELF, &u))
+	return time.Duration(u.Utime.Nano() + u.Stime.Nano())
+}
+
+func TestWaitForAStoppedTargetSleeps(t *testing.T) {
+	const n, wait = 8 << 20, 300 * time.Millisecond
+	options := jobtest.Options{Placements: []jobtest.Placement{jobtest.Processes}}
+	jobtest.Run(t, 2, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
+		pids := gather(ctx, t, c, []int{os.Getpid()})
+		ep, err := c.Endpoint(ctx, next(c))
+		require.NoError(t, err)
+		region, err := c.Worker().Register(make([]byte, 2*n))
+		require.NoError(t, err)
+		keys := gather(ctx, t, c, region.Key())
+		if c.Rank() == 1 {
+			t.Await("resumed")
+			return
+		}
+		remote, err := ep.Unpack(ctx, keys[len(keys)/2:])
+		require.NoError(t, err)
+		src := make([]byte, 2*n)
+		require.NoError(t, syscall.Kill(pids[1], syscall.SIGSTOP))
+		done := t.Go(func() { require.NoError(t, remote.Put(ctx, 0, src)) })
+		time.Sleep(wait / 3)
+		before := cpuTime(t)
+		time.Sleep(wait)
+		used := cpuTime(t) - before
+		require.NoError(t, syscall.Kill(pids[1], syscall.SIGCONT))
+		done()
+		t.Signal("resumed")
+		require.Less(t, used, wait/10)
+	})
+}
+
+func TestPutThatFreeCutsShortSaysSo(t *testing.T) {
+	const n = 64 << 20
+	options := jobtest.Options{Transports: []jobtest.Transport{jobtest.SHM}}
+	jobtest.Run(t, 2, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
+		segment, err := memory.Allocate(c.Rank() * n)
+		require.NoError(t, err)
+		w, err := rma.Create(ctx, c, segment.Bytes())
+		require.NoError(t, err)
+		var putErr error
+		done := func() {}
+		if c.Rank() == 0 {
+			src := make([]byte, n)
+			src[0], src[n-1] = 1, 1
+			done = t.Go(func() { putErr = w.Put(ctx, 1, 0, src) })
+			for load(ctx, t, w, 1, 0) == 0 {
+				continue
+			}
+		}
+		require.NoError(t, w.Free(ctx))
+		done()
+		if refused := gather(ctx, t, c, []bool{errors.Is(putErr, status.ErrClosed)}); c.Rank() == 1 && !refused[0] {
+			require.EqualValues(t, 1, segment.Bytes()[n-1])
+		}
+		require.NoError(t, segment.Close())
+	})
+}
