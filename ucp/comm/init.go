@@ -67,10 +67,12 @@ func RunLocal(ctx context.Context, n int, rank func(context.Context, *Comm) erro
 		once  sync.Once
 		first error
 	)
+	unjoined := make([]error, n)
 	for i, launcher := range launch.Local(n) {
 		report := func(err error) { once.Do(func() { first = fmt.Errorf("rank %d: %w", i, err) }) }
 		ranks.Go(func() {
 			if c, err := join(ctx, launcher, contexts[i]); err != nil {
+				unjoined[i] = err
 				report(err)
 			} else {
 				c.run(ctx, rank, report)
@@ -78,6 +80,12 @@ func RunLocal(ctx context.Context, n int, rank func(context.Context, *Comm) erro
 		})
 	}
 	ranks.Wait()
+	// A rank that cannot join aborts the job before it reports, so others may have come first.
+	for i, err := range unjoined {
+		if err != nil && !errors.Is(err, status.ErrPeerFailed) {
+			return fmt.Errorf("rank %d: %w", i, err)
+		}
+	}
 	return first
 }
 
