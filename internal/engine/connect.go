@@ -89,7 +89,7 @@ func (e *Endpoint) dial(address *wire.Address) error {
 	}
 	settled := func() bool { return e.Up() || e.Err() != nil }
 	for !settled() {
-		var err error = errDuplicate
+		err := errDuplicate
 		if !e.isClaimed() {
 			err = e.tryRoutes(ctx, address)
 		}

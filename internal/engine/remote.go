@@ -119,7 +119,7 @@ func (r *Remote) mapGranted(g *wire.Grant) error {
 }
 
 func (e *Endpoint) mapShared(token uint64, offset, size int, readOnly bool) (*segment.Segment, error) {
-	fd, err := -1, error(status.ErrUnavailable)
+	fd, err := -1, status.ErrUnavailable
 	e.mu.Lock()
 	if mapper, ok := e.conn.(transport.Mapper); ok {
 		fd, err = mapper.Claim(token)
