@@ -18,7 +18,7 @@ func (e *Endpoint) Unpack(ctx context.Context, key []byte) (*RemoteRegion, error
 		if err != nil {
 			return err
 		}
-		r = e.inner().Open(k)
+		r = e.inner().Open(k, engine.Part{})
 		if err = r.Ready(ctx); err != nil {
 			r.Close()
 			r = nil

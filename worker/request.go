@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/oriel-hpc/oriel/internal/engine"
@@ -28,3 +29,22 @@ func (r Request) Done() <-chan struct{} { return engine.Request(r).Done() }
 // [context.Canceled]. For a collective, or a transfer under way, it changes
 // nothing and returns status.ErrNotCancelable.
 func (r Request) Cancel() error { return fault.In("cancel", engine.Request(r).Cancel()) }
+
+// WaitAll waits for every request, and returns the first error. If ctx ends
+// first, some are still pending.
+func WaitAll(ctx context.Context, requests ...Request) (err error) {
+	for _, r := range requests {
+		err = cmp.Or(err, r.Wait(ctx))
+	}
+	return err
+}
+
+// WaitAny returns the index and result of the first request that is done. That
+// one stays done, so remove it before the next call. If ctx ends first, the index is -1.
+func WaitAny(ctx context.Context, requests ...Request) (int, error) {
+	if len(requests) == 0 {
+		return -1, fault.In("wait", fault.Invalid("there is no request to wait for"))
+	}
+	i, err := engine.WaitAny(ctx, len(requests), func(i int) engine.Request { return engine.Request(requests[i]) })
+	return i, fault.In("wait", err)
+}

@@ -45,6 +45,7 @@ type Settings struct {
 	Secret          []byte // from SECRET or SECRET_FILE, or nil
 	SpinTime        time.Duration
 	ShmRingSize     int
+	ShmCrossMemory  bool
 	Log             *slog.Logger
 
 	secretFile string

@@ -124,4 +124,12 @@ var table = []setting{
 		help:    "The size of each ring that carries messages between two ranks on one host.",
 		value:   field(func(s *Settings) *int { return &s.ShmRingSize }, powerOfTwo(16<<10, 64<<20), formatSize),
 	},
+	{
+		name:    "SHM_CROSS_MEMORY",
+		initial: "y",
+		accepts: "y or n",
+		help: "Whether large puts and gets on a window over a Go slice are copied by the kernel\n" +
+			"between ranks on one host, where the kernel allows it.",
+		value: field(func(s *Settings) *bool { return &s.ShmCrossMemory }, parseBool, formatBool),
+	},
 }

@@ -42,9 +42,9 @@ func (r *Remote) check(a Access, n int) error {
 		return err
 	}
 	if r.readOnly && a.Type != wire.Get {
-		return r.endpoint.blame(errReadOnly)
+		return r.endpoint.Blame(errReadOnly)
 	}
-	return r.endpoint.blame(fault.Range(a.Offset, n, r.size, "bytes"))
+	return r.endpoint.Blame(fault.Range(a.Offset, n, r.size, "bytes"))
 }
 
 // Do returns when src may be reused and dst holds the result. Neither escapes.
@@ -52,6 +52,10 @@ func (r *Remote) Do(ctx context.Context, a Access, dst, src []byte) error {
 	if finished, err := r.doAtOnce(ctx, a, dst, src); finished {
 		return err
 	}
+	return r.request(ctx, a, dst, src)
+}
+
+func (r *Remote) request(ctx context.Context, a Access, dst, src []byte) error {
 	o := r.endpoint.worker.newOp(false)
 	into, staged := o.destination(dst)
 	r.submit(o, a, into, o.source(src), false)
@@ -62,13 +66,13 @@ func (r *Remote) Do(ctx context.Context, a Access, dst, src []byte) error {
 	return o.release(err)
 }
 
-// Start begins a Do. It keeps dst until the request is done, and src too
-// unless that is small.
+// Start begins a Do. It keeps dst until the request is done, and src too unless
+// that is on the caller's stack.
 func (r *Remote) Start(ctx context.Context, a Access, dst, src []byte) (Request, error) {
 	if finished, err := r.doAtOnce(ctx, a, dst, src); finished {
 		return Request{}, err
 	}
-	if err := r.endpoint.awaitRoom(ctx, wire.ClassWindow); err != nil {
+	if err := r.endpoint.AwaitRoom(ctx, wire.ClassWindow); err != nil {
 		return Request{}, err
 	}
 	o := r.endpoint.worker.newOp(true)
@@ -90,6 +94,11 @@ func (r *Remote) doAtOnce(ctx context.Context, a Access, dst, src []byte) (finis
 		}
 		return true, err
 	}
+	if r.dynamic && len(dst) == 0 {
+		if err := r.confirm(ctx, a.Offset, n); err != nil {
+			return true, err
+		}
+	}
 	if len(dst) > 0 || n > copyLimit {
 		return false, nil
 	}
@@ -108,7 +117,6 @@ func (r *Remote) addToBatch(h *wire.Header, src []byte) bool {
 	e.mu.Lock()
 	added := !r.closed && e.tryAdd(h, wire.ClassWindow, src)
 	if added {
-		e.issued++
 		e.writeSoon()
 	}
 	e.mu.Unlock()
@@ -118,6 +126,12 @@ func (r *Remote) addToBatch(h *wire.Header, src []byte) bool {
 func (r *Remote) submit(o *op, a Access, dst, src []byte, lazy bool) {
 	o.remote, o.head, o.src, o.dst = r, r.header(a), src, dst
 	o.left, o.replied = max(len(src), len(dst)), len(dst) > 0
+	switch {
+	case a.Type == wire.Lookup:
+		o.left = 0
+	case r.native != nil && (a.Type == wire.Put || a.Type == wire.Get) && o.left >= r.native.Least():
+		o.native = r.native
+	}
 	r.endpoint.submit(o, lazy)
 }
 
@@ -161,7 +175,7 @@ func (r *Remote) lockStripe(ctx context.Context, offset int) (*control.Stripe, e
 	s := r.control.Stripe(offset)
 	for tries := 0; !s.Spin(r.holder); tries++ {
 		if err := ctx.Err(); err != nil {
-			return nil, r.endpoint.blame(err)
+			return nil, r.endpoint.Blame(err)
 		}
 		if err := r.usable(); err != nil {
 			return nil, err

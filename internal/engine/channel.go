@@ -181,7 +181,7 @@ func (c *Channel) unpost(o *op, err error) {
 	defer c.mu.Unlock()
 	if c.receives.Remove(&o.receive) {
 		if o.sender != nil {
-			err = o.sender.blame(err)
+			err = o.sender.Blame(err)
 		}
 		o.complete(err)
 	}
@@ -235,7 +235,7 @@ func (o *op) received(info Info) {
 		o.sink.Received(info)
 	}
 	if info.Length > len(o.dst) {
-		o.complete(info.From.blame(fmt.Errorf("%w: the message has %d bytes and the buffer %d",
+		o.complete(info.From.Blame(fmt.Errorf("%w: the message has %d bytes and the buffer %d",
 			status.ErrTruncated, info.Length, len(o.dst))))
 		return
 	}

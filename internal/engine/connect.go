@@ -46,7 +46,7 @@ func (e *Endpoint) Dial() {
 func (e *Endpoint) awaitUp(ctx context.Context) error {
 	// Other goroutines do the connecting, so there is nothing to poll for.
 	if err := e.worker.park(ctx, func() bool { return e.Up() || e.Err() != nil }, &e.event); err != nil {
-		return e.blame(err)
+		return e.Blame(err)
 	}
 	return e.Err()
 }
@@ -65,7 +65,7 @@ func (e *Endpoint) startDial(address *wire.Address) {
 			w.lock()
 			defer w.unlock()
 			if !e.Up() {
-				e.end(e.blame(err))
+				e.end(e.Blame(err))
 			}
 		}
 	})

@@ -33,6 +33,7 @@ type Endpoint struct {
 	traits transport.Traits
 
 	in      inbox // under the progress lock
+	hungUp  bool  // under the progress lock: the peer ended the connection
 	ledgers [wire.Classes]ledger
 
 	mu sync.Mutex
@@ -66,8 +67,8 @@ func (e *Endpoint) Up() bool { return e.up.Load() }
 // Err is nil until e ends.
 func (e *Endpoint) Err() error { return e.err.Load() }
 
-// blame adds the peer's rank and transport to an error that names none.
-func (e *Endpoint) blame(err error) error {
+// Blame adds the peer's rank and transport to an error that names none.
+func (e *Endpoint) Blame(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -92,7 +93,7 @@ func (e *Endpoint) attach(conn transport.Conn, name string) {
 	e.pump()
 	e.mu.Unlock()
 	if err := w.watch(e); err != nil {
-		e.end(e.blame(err))
+		e.end(e.Blame(err))
 		return
 	}
 	e.up.Store(true)
@@ -170,9 +171,9 @@ func (e *Endpoint) lost(cause error) error {
 	expected := e.saidBye && e.out.length == 0
 	e.mu.Unlock()
 	if expected {
-		return e.blame(errEndpointClosed)
+		return e.Blame(errEndpointClosed)
 	}
-	return e.blame(fmt.Errorf("%w: the connection was lost: %w", status.ErrPeerFailed, cause))
+	return e.Blame(fmt.Errorf("%w: the connection was lost: %w", status.ErrPeerFailed, cause))
 }
 
 var (
@@ -200,7 +201,7 @@ func (w *Worker) part(ctx context.Context, endpoints []*Endpoint) error {
 	var errs []error
 	for _, e := range endpoints {
 		if err := w.Await(ctx, e.drained, &e.event); err != nil {
-			errs = append(errs, e.blame(err))
+			errs = append(errs, e.Blame(err))
 		}
 	}
 	lingering, cancel := context.WithTimeout(ctx, linger)
@@ -208,7 +209,7 @@ func (w *Worker) part(ctx context.Context, endpoints []*Endpoint) error {
 	for _, e := range endpoints {
 		_ = w.Await(lingering, func() bool { return !e.Up() }, &e.event)
 		w.lock()
-		e.end(e.blame(errEndpointClosed))
+		e.end(e.Blame(errEndpointClosed))
 		w.unlock()
 		e.mu.Lock()
 		if e.fault != nil && e.rank < 0 { // a job's windows and its closing barrier report their own

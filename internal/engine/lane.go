@@ -1,12 +1,10 @@
 package engine
 
 import (
-	"bytes"
 	"slices"
 
 	"github.com/oriel-hpc/oriel/internal/control"
 	"github.com/oriel-hpc/oriel/internal/fault"
-	"github.com/oriel-hpc/oriel/internal/kernel"
 	"github.com/oriel-hpc/oriel/internal/race"
 	"github.com/oriel-hpc/oriel/internal/wire"
 )
@@ -17,40 +15,37 @@ import (
 // yet joins a backlog, with all that follow it, and the reader reads on; the
 // peer's credit bounds the backlog.
 
-// maxAnswers bounds the replies that wait for a peer that does not read.
-const maxAnswers = 16 << 20
-
 type stalled struct {
 	head    wire.Header
 	payload []byte
-	cost    int
+	done    int // bytes of it that have been applied
 }
 
 func (e *Endpoint) laneStalled() bool { return len(e.in.backlog) > 0 || e.laneHeld() }
 
-// laneHeld reports whether a reply is still reading a region. Nothing later
-// may then change that memory, or tell anyone else that they may.
+// laneHeld reports whether replies must leave before more is served. While one
+// still reads a region, nothing later may change that memory or tell anyone else that they may.
 func (e *Endpoint) laneHeld() bool {
-	if e.regionLoans.Load() == 0 {
+	if e.regionLoans.Load() == 0 && e.in.answerBytes < maxAnswers {
 		return false
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.pump()
-	return e.regionLoans.Load() > 0
+	e.in.answerBytes = e.out.length
+	return e.regionLoans.Load() > 0 || e.in.answerBytes >= maxAnswers
 }
 
-func (e *Endpoint) onLane(head *wire.Header, payload []byte) {
-	h, cost := *head, head.Cost()
-	if !e.laneStalled() && e.serve(&h, &payload) {
-		e.refund(wire.ClassWindow, cost)
+func (e *Endpoint) onLane(h *wire.Header, payload []byte) {
+	done := 0
+	if !e.laneStalled() && e.serve(h, payload, &done) {
 		return
 	}
 	if len(e.in.backlog) == 0 {
 		e.worker.stalled = append(e.worker.stalled, e)
 		e.worker.rouseSleeper()
 	}
-	e.in.backlog = append(e.in.backlog, stalled{h, slices.Clone(payload), cost})
+	e.in.backlog = append(e.in.backlog, stalled{*h, slices.Clone(payload), done})
 }
 
 func (w *Worker) retryStalled() (moved bool) {
@@ -58,10 +53,9 @@ func (w *Worker) retryStalled() (moved bool) {
 		served := 0
 		for ; served < len(e.in.backlog) && !e.laneHeld(); served++ {
 			s := &e.in.backlog[served]
-			if !e.serve(&s.head, &s.payload) {
+			if !e.serve(&s.head, s.payload, &s.done) {
 				break
 			}
-			e.refund(wire.ClassWindow, s.cost)
 		}
 		e.in.backlog = slices.Delete(e.in.backlog, 0, served)
 		e.writeAnswers()
@@ -71,26 +65,16 @@ func (w *Worker) retryStalled() (moved bool) {
 	return moved
 }
 
-// serve carries out a request, or refuses it. If it reports false, h and
-// payload are what remains to be done.
-func (e *Endpoint) serve(h *wire.Header, payload *[]byte) (finished bool) {
+// serve carries out a request, or refuses it. It reports false if a stripe is in the way.
+func (e *Endpoint) serve(h *wire.Header, payload []byte, done *int) (finished bool) {
 	var err error
 	switch h.Type {
-	case wire.Put:
-		var mem []byte
-		if _, mem, err = e.worker.locate(h, len(*payload)); err == nil {
-			copy(mem, *payload)
+	case wire.Put, wire.Get, wire.Accumulate, wire.Fetch, wire.Load, wire.CompareSwap:
+		if finished, err = e.serveAccess(h, payload, done); !finished {
+			return false
 		}
-	case wire.Get:
-		finished, err = e.serveGet(h)
-		if err == nil {
-			return finished
-		}
-	case wire.Accumulate, wire.Fetch, wire.Load, wire.CompareSwap:
-		finished, err = e.serveAtomic(h, payload)
-		if err == nil {
-			return finished
-		}
+	case wire.Lookup:
+		err = e.serveLookup(h)
 	case wire.Flush:
 		race.Sync()
 		e.answer(h.ID, 1, nil)
@@ -105,85 +89,22 @@ func (e *Endpoint) serve(h *wire.Header, payload *[]byte) (finished bool) {
 		err = e.serveMember(h)
 	}
 	if err != nil {
-		e.refuse(h, err)
+		e.refuse(h, *done, err)
 	}
+	e.refund(wire.ClassWindow, h.Cost())
 	return true
 }
 
 // refuse reports a failed request: in its reply, or to the next flush if it has none.
-func (e *Endpoint) refuse(h *wire.Header, err error) {
-	reply, text := errorReply(h.ID, h.Units(), err)
+func (e *Endpoint) refuse(h *wire.Header, done int, err error) {
+	reply, text := errorReply(h.ID, max(h.Units()-done, 1), err)
 	if h.ID == 0 {
 		reply.Type, reply.Target = wire.Fault, h.Target
 	}
 	e.mu.Lock()
 	e.addFree(&reply, text)
+	e.noteAnswer()
 	e.mu.Unlock()
-	e.in.answered = true
-}
-
-func (e *Endpoint) serveGet(h *wire.Header) (finished bool, err error) {
-	r, mem, err := e.worker.locate(h, int(h.Length))
-	if err != nil {
-		return true, err
-	}
-	reply := wire.Header{Type: wire.Reply, ID: h.ID, Length: h.Length, Offset: uint64(h.Length)}
-	e.in.answered = true
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	switch {
-	case e.out.length > maxAnswers:
-		return false, nil
-	case len(mem) <= copyLimit || e.saidBye:
-		e.addFree(&reply, mem)
-	default:
-		e.out.lend(&reply, loan{data: mem, region: r})
-		e.regionLoans.Add(1)
-	}
-	return true, nil
-}
-
-func (e *Endpoint) serveAtomic(h *wire.Header, payload *[]byte) (finished bool, err error) {
-	w := e.worker
-	op, kind, n := kernel.Op(h.Op), kernel.Kind(h.Kind), int(h.Length)
-	if h.Type == wire.CompareSwap {
-		n /= 2
-	}
-	if !kernel.Suits(op, kind) || n%kind.Size() != 0 || h.Offset%uint64(kind.Size()) != 0 ||
-		h.Type == wire.CompareSwap && int(h.Length) != 2*kind.Size() {
-		return true, fault.Invalid("%v on %d bytes of %v at offset %d", op, n, kind, h.Offset)
-	}
-	r, mem, err := w.locate(h, n)
-	if err != nil {
-		return true, err
-	}
-	for len(mem) > 0 {
-		span := mem[:control.SpanAt(int(h.Offset), len(mem))]
-		stripe := r.control.Stripe(int(h.Offset))
-		if !stripe.Spin(w.self.number) {
-			return false, nil
-		}
-		if h.Type != wire.Accumulate {
-			w.scratch = append(w.scratch[:0], span...)
-		}
-		units := len(span)
-		switch h.Type {
-		case wire.CompareSwap:
-			if units = 1; bytes.Equal(span, (*payload)[:n]) {
-				copy(span, (*payload)[n:])
-			}
-		case wire.Accumulate, wire.Fetch:
-			kernel.Apply(op, kind, span, (*payload)[:len(span)])
-			*payload = (*payload)[len(span):]
-		}
-		stripe.Unlock()
-		if h.Type != wire.Accumulate {
-			e.answer(h.ID, units, w.scratch)
-		}
-		mem = mem[len(span):]
-		h.Offset, h.Length = h.Offset+uint64(len(span)), h.Length-uint32(len(span))
-	}
-	return true, nil
 }
 
 // serveMember carries out the requests that only a window's ranks may make.

@@ -98,9 +98,10 @@ func (e *Endpoint) postLocked(h wire.Header) {
 	if e.refusal() != nil {
 		return
 	}
-	if e.issued++; !e.tryAdd(&h, wire.ClassWindow, nil) {
+	if !e.tryAdd(&h, wire.ClassWindow, nil) {
+		e.issued++
 		o := e.worker.newOp(true)
-		o.endpoint, o.head = e, h
+		o.endpoint, o.head, o.sequence = e, h, e.issued
 		e.queues[wire.ClassWindow].push(o)
 	}
 	if !e.listed {

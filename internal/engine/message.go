@@ -39,7 +39,7 @@ func (c *Channel) SendAsync(ctx context.Context, env Envelope, data []byte) (Req
 		return Request{}, nil
 	}
 	env.To.Dial()
-	if err := env.To.awaitRoom(ctx, c.class); err != nil {
+	if err := env.To.AwaitRoom(ctx, c.class); err != nil {
 		return Request{}, err
 	}
 	o := c.worker.newOp(true)

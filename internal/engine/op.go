@@ -5,8 +5,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/oriel-hpc/oriel/internal/layout"
 	"github.com/oriel-hpc/oriel/internal/match"
 	"github.com/oriel-hpc/oriel/internal/stack"
+	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/internal/wire"
 )
 
@@ -20,6 +22,7 @@ type op struct {
 	event   Event
 	async   bool
 	scratch []byte
+	offsets []int // of an indexed transfer
 	opUse
 }
 
@@ -39,6 +42,8 @@ type opUse struct {
 	next     *op
 	loans    int
 	sequence uint64
+	shape    layout.Shape     // if head has flags
+	native   transport.Memory // if it needs no frames
 
 	replied   bool // replies come, to slot
 	abandoned bool // it has failed, and replies are dropped
@@ -80,6 +85,9 @@ func (o *op) reset() {
 	o.opUse = opUse{}
 	if o.scratch = o.scratch[:0]; cap(o.scratch) > wire.MaxInline {
 		o.scratch = nil
+	}
+	if o.offsets = o.offsets[:0]; cap(o.offsets) > wire.MaxInline {
+		o.offsets = nil
 	}
 }
 
@@ -181,7 +189,7 @@ func (o *op) abandon(err error) {
 	e.mu.Lock()
 	var pulled *message
 	if !o.done() {
-		pulled = e.letGo(o, e.blame(err))
+		pulled = e.letGo(o, e.Blame(err))
 	}
 	e.mu.Unlock()
 	if pulled != nil {

@@ -47,6 +47,14 @@ func (w *Worker) unlock() { w.progress.Unlock() }
 // tryLock takes the progress lock in order to poll, unless anyone else wants it.
 func (w *Worker) tryLock() bool { return w.wanted.Load() == 0 && w.progress.TryLock() }
 
+// Poll takes one turn at progress, unless somebody else is at it.
+func (w *Worker) Poll() {
+	if w.tryLock() {
+		w.turn()
+		w.unlock()
+	}
+}
+
 func (w *Worker) watch(e *Endpoint) error {
 	if e.traits.Socket {
 		w.sockets = append(w.sockets, e)
@@ -125,7 +133,7 @@ func (w *Worker) writeUnsent() (moved bool) {
 		e.mu.Lock()
 		moved = e.pump() || moved
 		// One that is blocked stays listed and rouses nobody: arm asks for its room.
-		if e.listed = e.conn != nil && e.out.length > 0; e.listed {
+		if e.listed = e.conn != nil && (e.out.length > 0 || e.pending); e.listed {
 			w.addUnsent(e)
 		}
 		err := e.writeErr

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sync/atomic"
 
@@ -20,13 +22,15 @@ type inbox struct {
 	dst    []byte  // where the rest goes; nil to drop it
 	op     *op     // the request whose buffer dst is
 	region *Region // the region whose memory dst is
+	denied error   // why the rest of a put is dropped
 	whole  []byte  // or else the buffer in which it is gathered
 	buffer []byte  // kept for the next one
 
-	backlog    []stalled
-	spent      [wire.Classes]int64 // credit that the peer has used, ever
-	answered   bool                // the outbox has something new
-	wantsWrite bool                // the poller watches for room to send
+	backlog     []stalled
+	spent       [wire.Classes]int64 // credit that the peer has used, ever
+	answered    bool                // the outbox has something new
+	answerBytes int                 // what the outbox held after the last reply
+	wantsWrite  bool                // the poller watches for room to send
 }
 
 // A ledger counts the credit of one class that this side has finished with.
@@ -37,6 +41,7 @@ type ledger struct{ freed, returned atomic.Int64 }
 func (e *Endpoint) receive() bool {
 	b, err := e.conn.Recv(e.in.dst)
 	if err != nil {
+		e.hungUp = errors.Is(err, io.EOF)
 		e.end(e.lost(err))
 		return true
 	}
@@ -44,7 +49,7 @@ func (e *Endpoint) receive() bool {
 		return false
 	}
 	if err := e.feed(b); err != nil {
-		e.end(e.blame(err))
+		e.end(e.Blame(err))
 	}
 	e.writeAnswers()
 	return true
@@ -139,8 +144,8 @@ func (e *Endpoint) beginPayload() {
 	in, h := &e.in, &e.in.head
 	in.left = h.Payload()
 	switch {
-	case h.Type == wire.Put && !e.laneStalled():
-		if r, mem, err := e.worker.locate(h, in.left); err == nil {
+	case h.Type == wire.Put && h.Flags == 0 && !e.laneStalled():
+		if r, mem, err := e.worker.locate(h, h.Offset, in.left); err == nil {
 			in.region, in.dst = r, mem
 			return
 		}
@@ -150,7 +155,7 @@ func (e *Endpoint) beginPayload() {
 		if o := e.slot(h.ID); o != nil && o.abandoned {
 			in.op = o
 			return
-		} else if o != nil && in.left <= len(o.dst)-o.got {
+		} else if o != nil && o.head.Flags == 0 && in.left <= len(o.dst)-o.got {
 			in.op, in.dst = o, o.dst[o.got:][:in.left]
 			return
 		}
@@ -166,15 +171,15 @@ func (e *Endpoint) beginPayload() {
 
 func (e *Endpoint) endPayload() error {
 	in, h := &e.in, &e.in.head
-	whole, r := in.whole, in.region
-	in.dst, in.whole, in.region, in.op = nil, nil, nil, nil
+	whole, r, denied := in.whole, in.region, in.denied
+	in.dst, in.whole, in.region, in.op, in.denied = nil, nil, nil, nil, nil
 	switch {
 	case whole != nil:
 		return e.handle(h, whole)
 	case r == nil:
 		return e.onReply(h, nil)
-	case r.control.Closed():
-		e.refuse(h, errRegionClosed)
+	case denied != nil:
+		e.refuse(h, 0, denied)
 	}
 	e.refund(wire.ClassWindow, h.Cost())
 	return nil
@@ -206,7 +211,10 @@ func (e *Endpoint) handle(h *wire.Header, payload []byte) error {
 		if r := e.worker.regions[h.Target]; r != nil {
 			r.advance()
 		}
+	case wire.Detached:
+		e.onDetached(h)
 	case wire.Bye:
+		e.hungUp = true
 		return errPeerLeft
 	default:
 		e.onLane(h, payload)
@@ -219,16 +227,13 @@ func (e *Endpoint) onReply(h *wire.Header, payload []byte) error {
 	e.mu.Lock()
 	o := e.slot(h.ID)
 	ok := wire.Code(h.Op) == wire.CodeOK
-	if o == nil || h.Offset > uint64(o.owed) || ok && !o.abandoned && int(h.Length) > len(o.dst)-o.got {
+	if o == nil || h.Offset > uint64(o.owed) || ok && !o.abandoned && !o.take(payload, int(h.Length)) {
 		e.mu.Unlock()
 		return broke(fault.Invalid("a reply fits no request"))
 	}
 	o.owed -= int(h.Offset)
 	if !ok && o.failure == nil {
 		o.failure = e.decodeError(h, payload)
-	} else if ok && !o.abandoned {
-		copy(o.dst[o.got:], payload)
-		o.got += int(h.Length)
 	}
 	settled := e.settle(o)
 	if settled {
@@ -237,7 +242,7 @@ func (e *Endpoint) onReply(h *wire.Header, payload []byte) error {
 			e.undoLock(o)
 		}
 	}
-	e.in.answered = e.in.answered || e.parting
+	e.in.answered = e.in.answered || e.parting || e.queues[wire.ClassWindow].head != nil
 	pulled := settled && !o.abandoned && o.head.Type == wire.Pull
 	if settled && !pulled {
 		o.complete(o.failure)
@@ -249,14 +254,35 @@ func (e *Endpoint) onReply(h *wire.Header, payload []byte) error {
 	return nil
 }
 
+// take stores the n bytes of a reply, unless they are in place, and reports whether they fit.
+func (o *op) take(payload []byte, n int) bool {
+	switch {
+	case o.failure != nil:
+		return true // an earlier part was refused, so these have no place
+	case o.head.Flags != 0:
+		if !o.unpackRows(payload) {
+			return false
+		}
+	case n > len(o.dst)-o.got:
+		return false
+	default:
+		copy(o.dst[o.got:], payload)
+	}
+	o.got += n
+	return true
+}
+
 // answer queues a reply that settles units of request id, to leave with the
 // others that this read causes.
 func (e *Endpoint) answer(id uint32, units int, payload []byte) {
 	e.mu.Lock()
 	e.addFree(&wire.Header{Type: wire.Reply, ID: id, Offset: uint64(units)}, payload)
+	e.noteAnswer()
 	e.mu.Unlock()
-	e.in.answered = true
 }
+
+// noteAnswer follows the adding of a reply, under e.mu.
+func (e *Endpoint) noteAnswer() { e.in.answered, e.in.answerBytes = true, e.out.length }
 
 // errorReply is a reply that brings err. Its Target is one more than the rank
 // at fault, where that is a third one.
@@ -275,5 +301,5 @@ func (e *Endpoint) decodeError(h *wire.Header, text []byte) error {
 	if h.Type == wire.Reply && h.Target != 0 {
 		return &status.Error{Rank: int(h.Target - 1), Err: err}
 	}
-	return e.blame(err)
+	return e.Blame(err)
 }

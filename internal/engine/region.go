@@ -16,6 +16,7 @@ import (
 // RegionOptions is what worker.RegionOption sets, and what a window needs.
 type RegionOptions struct {
 	ReadOnly bool
+	Dynamic  bool // it has no memory but what is attached
 
 	// Members are the ranks of the job that may lock and signal, by member number.
 	Members []int
@@ -34,7 +35,12 @@ type Region struct {
 	controlSegment, data *segment.Segment
 	dataOffset           int
 
-	lockQueue // under the progress lock
+	whole *Remote // of which mem is a part, if of any
+
+	// These are under the progress lock.
+	lockQueue
+	attached  attachments
+	accessors []*Endpoint // peers that may copy to mem by themselves
 }
 
 var errRegionClosed = fmt.Errorf("%w: the region has been closed, or the key is not this peer's", status.ErrClosed)
@@ -46,7 +52,7 @@ func (w *Worker) Allocate(size int, opts RegionOptions) (*Region, error) {
 		return nil, err
 	}
 	r := &Region{options: opts, mem: s.Bytes(), data: s}
-	return w.expose(r)
+	return w.addRegion(r)
 }
 
 // Register makes a region of the caller's memory. Peers on this host map it if
@@ -56,16 +62,29 @@ func (w *Worker) Register(buf []byte, opts RegionOptions) (*Region, error) {
 	if !opts.ReadOnly {
 		r.data, r.dataOffset = segment.Find(buf)
 	}
-	return w.expose(r)
+	return w.addRegion(r)
 }
 
-func (w *Worker) expose(r *Region) (_ *Region, err error) {
+// A Part is a range of a mapped region. Peers that map the whole need not map it again.
+type Part struct {
+	Of         *Remote
+	Start, End int
+}
+
+func (p Part) bytes() []byte { return p.Of.mem[p.Start:p.End:p.End] }
+
+// RegisterPart makes a region of a part of another.
+func (w *Worker) RegisterPart(p Part, opts RegionOptions) (*Region, error) {
+	return w.addRegion(&Region{options: opts, mem: p.bytes(), whole: p.Of})
+}
+
+func (w *Worker) addRegion(r *Region) (_ *Region, err error) {
 	defer func() {
 		if err != nil {
 			r.release()
 		}
 	}()
-	if r.controlSegment, err = segment.New(control.Size(len(r.options.Members)), r.data != nil); err != nil {
+	if r.controlSegment, err = segment.New(control.Size(len(r.options.Members)), r.data != nil || r.whole != nil); err != nil {
 		return nil, err
 	}
 	if r.options.ReadOnly && r.shareable() {
@@ -133,17 +152,27 @@ func (r *Region) close() {
 	delete(w.regions, r.key.Region)
 	r.control.Close()
 	r.refuseLocks(errRegionClosed)
-	for _, e := range w.allEndpoints() {
-		if e.in.region == r {
-			e.in.dst = nil
-		}
-		e.mu.Lock()
-		e.regionLoans.Add(-int32(e.out.reclaim(nil, r)))
-		e.mu.Unlock()
-	}
-	w.signal(&r.event)
+	r.withdraw(0, math.MaxInt, errRegionClosed)
+	r.attached = attachments{}
+	r.strandIfExposed()
 	r.release()
-	r.control.Close() // again, for this process: the pages may have been replaced
+	r.control.Close()  // again, for this process: the pages may have been replaced
+	w.signal(&r.event) // last, or a waiter could look between the two and sleep again
+}
+
+// withdraw stops the put that is arriving in n bytes at offset, and has the
+// replies that are leaving let go of the memory.
+func (r *Region) withdraw(offset, n int, why error) {
+	for _, e := range r.worker.allEndpoints() {
+		if in := &e.in; in.region == r && in.head.Offset-uint64(offset) < uint64(n) {
+			in.dst, in.denied = nil, why
+		}
+		if e.regionLoans.Load() > 0 {
+			e.mu.Lock()
+			e.regionLoans.Add(-int32(e.out.reclaim(nil, r)))
+			e.mu.Unlock()
+		}
+	}
 }
 
 // release gives the memory back. The addresses last while r is reachable, so
@@ -170,7 +199,7 @@ func (w *Worker) region(h *wire.Header) (*Region, error) {
 var errReadOnly = fault.Invalid("the region is read-only")
 
 // locate finds the n bytes that a request from the wire names, and checks its right to them.
-func (w *Worker) locate(h *wire.Header, n int) (*Region, []byte, error) {
+func (w *Worker) locate(h *wire.Header, at uint64, n int) (*Region, []byte, error) {
 	r, err := w.region(h)
 	if err != nil {
 		return nil, nil, err
@@ -178,7 +207,14 @@ func (w *Worker) locate(h *wire.Header, n int) (*Region, []byte, error) {
 	if r.options.ReadOnly && h.Type != wire.Get {
 		return nil, nil, errReadOnly
 	}
-	offset := int(min(h.Offset, math.MaxInt))
+	offset := int(min(at, math.MaxInt))
+	if r.options.Dynamic {
+		a, err := r.attached.find(offset, n)
+		if err != nil {
+			return nil, nil, err
+		}
+		return r, a.mem[offset-a.start:][:n], nil
+	}
 	if err := fault.Range(offset, n, len(r.mem), "bytes"); err != nil {
 		return nil, nil, err
 	}
@@ -187,14 +223,18 @@ func (w *Worker) locate(h *wire.Header, n int) (*Region, []byte, error) {
 
 // grant describes r to a peer, and shares its memory if the peer can map it.
 func (r *Region) grant(e *Endpoint) *wire.Grant {
-	g := &wire.Grant{Size: uint64(len(r.mem)), ReadOnly: r.options.ReadOnly, Members: uint32(len(r.options.Members)), Holder: e.number}
+	g := &wire.Grant{Terms: wire.Terms{
+		Size: uint64(len(r.mem)), ReadOnly: r.options.ReadOnly, Dynamic: r.options.Dynamic,
+		Members: uint32(len(r.options.Members)), Holder: e.number,
+	}}
 	mapper, ok := e.conn.(transport.Mapper)
 	if !ok || !r.shareable() {
+		g.Native = r.expose(e)
 		return g
 	}
 	var err error
 	g.Control, err = mapper.Share(r.controlSegment)
-	if g.HasControl = err == nil; g.HasControl {
+	if g.HasControl = err == nil; g.HasControl && r.data != nil {
 		g.Data, err = mapper.Share(r.data)
 		g.HasData, g.DataOffset = err == nil, uint64(r.dataOffset)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -30,24 +31,30 @@ type Remote struct {
 	holder   uint32
 	size     int
 	readOnly bool
+	dynamic  bool
+	native   transport.Memory
 	segments []*segment.Segment
 	own      *Region // keeps the addresses of this worker's own region valid
 
 	endpoint *Endpoint
 	key      wire.Key
+	part     Part
 	opened   atomic.Bool
 	event    Event
 	err      uatomic.Error // it could not be opened, or is closed
 	fault    uatomic.Error // a write failed after its call had returned
 
-	closed, released bool // under endpoint.mu
+	// These are under endpoint.mu.
+	closed, released bool
+	confirmed        confirmed
 }
 
 var errRemoteClosed = fmt.Errorf("%w: the window or region has been freed", status.ErrClosed)
 
 // Open starts to open a region of e's peer. Call Ready before anything but Close.
-func (e *Endpoint) Open(key wire.Key) *Remote {
-	r := &Remote{endpoint: e, key: key}
+// If the region is a part of one that is mapped already, part says where.
+func (e *Endpoint) Open(key wire.Key, part Part) *Remote {
+	r := &Remote{endpoint: e, key: key, part: part}
 	e.mu.Lock()
 	e.remotes[r] = struct{}{}
 	e.mu.Unlock()
@@ -68,6 +75,10 @@ func (r *Remote) openOwn() error {
 	own := w.regions[r.key.Region]
 	if own == nil || own.key != r.key {
 		return errRegionClosed
+	}
+	if own.options.Dynamic {
+		r.dynamic, r.size = true, math.MaxInt // the table of attachments is the engine's
+		return nil
 	}
 	r.own, r.mem, r.size, r.readOnly = own, own.mem, len(own.mem), own.options.ReadOnly
 	r.control, r.holder = own.control, w.self.number
@@ -92,7 +103,11 @@ func (r *Remote) open() error {
 		return err
 	}
 	r.size, r.readOnly, r.holder = int(g.Size), g.ReadOnly, g.Holder
-	if g.HasControl {
+	if r.dynamic = g.Dynamic; r.dynamic {
+		r.size = math.MaxInt
+	} else if g.Native != nil {
+		r.reachNative(g.Native)
+	} else if g.HasControl {
 		if err := r.mapGranted(g); err != nil && e.Err() == nil {
 			e.worker.context.settings.Log.Warn("a region on this host will be reached by messages", "error", err)
 		}
@@ -106,6 +121,9 @@ func (r *Remote) mapGranted(g *wire.Grant) error {
 		r.segments = append(r.segments, block)
 	}
 	if !g.HasData {
+		if err == nil && r.part.Of != nil && len(r.part.bytes()) == r.size {
+			r.mem, r.control = r.part.bytes(), control.At(block.Bytes(), int(g.Members))
+		}
 		return err
 	}
 	data, dataErr := r.endpoint.mapShared(g.Data, int(g.DataOffset), r.size, g.ReadOnly)
@@ -136,7 +154,7 @@ func (r *Remote) finishOpen(err error) {
 	e := r.endpoint
 	e.mu.Lock()
 	if err != nil {
-		r.err.Store(e.blame(err))
+		r.err.Store(e.Blame(err))
 	} else if !r.closed && e.Err() == nil {
 		r.direct.Store(int64(len(r.mem)))
 	}
@@ -153,7 +171,7 @@ func (r *Remote) finishOpen(err error) {
 func (r *Remote) Ready(ctx context.Context) error {
 	if !r.opened.Load() {
 		if err := r.endpoint.worker.park(ctx, r.opened.Load, &r.event); err != nil {
-			return r.endpoint.blame(err)
+			return r.endpoint.Blame(err)
 		}
 	}
 	return r.usable()
@@ -170,7 +188,7 @@ func (r *Remote) usable() error {
 		return err
 	}
 	if r.Mapped() && r.control.Closed() {
-		return r.endpoint.blame(errRegionClosed)
+		return r.endpoint.Blame(errRegionClosed)
 	}
 	return nil
 }

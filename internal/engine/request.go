@@ -53,6 +53,31 @@ func (r Request) Wait(ctx context.Context) error {
 	return r.result()
 }
 
+// WaitAny returns the index and result of a request that has finished, or -1 and ctx's error.
+func WaitAny(ctx context.Context, n int, request func(int) Request) (int, error) {
+	found := -1
+	finished := func() bool {
+		for i := 0; i < n && found < 0; i++ {
+			if request(i).finished() {
+				found = i
+			}
+		}
+		return found >= 0
+	}
+	if !finished() {
+		var few [8]*Event
+		events := few[:0]
+		for i := range n {
+			events = append(events, &request(i).op.event)
+		}
+		// Any other worker's requests are left to its background.
+		if err := request(0).worker.Await(ctx, finished, events...); err != nil {
+			return -1, err
+		}
+	}
+	return found, request(found).result()
+}
+
 var closedChannel = func() chan struct{} {
 	ch := make(chan struct{})
 	close(ch)
@@ -95,8 +120,8 @@ func (r Request) Cancel() error {
 // endpoint before the next asynchronous one waits to start.
 const maxQueued = 1024
 
-// awaitRoom is the back-pressure on asynchronous operations.
-func (e *Endpoint) awaitRoom(ctx context.Context, class wire.Class) error {
+// AwaitRoom is the back-pressure on asynchronous operations.
+func (e *Endpoint) AwaitRoom(ctx context.Context, class wire.Class) error {
 	limit := maxQueued
 	room := func() bool {
 		e.mu.Lock()
@@ -107,7 +132,7 @@ func (e *Endpoint) awaitRoom(ctx context.Context, class wire.Class) error {
 		return nil
 	}
 	limit /= 2
-	return e.blame(e.worker.Await(ctx, room, &e.event))
+	return e.Blame(e.worker.Await(ctx, room, &e.event))
 }
 
 // started is what an Async call returns: the error itself, if r was refused.

@@ -28,6 +28,8 @@ type sender struct {
 	fault             error  // a failed write that Flush has yet to report
 	flushing          int
 
+	nativeLane
+
 	listed   bool  // in worker.unsent
 	writeErr error // for progress to act on
 	parting  bool
@@ -73,7 +75,7 @@ func (e *Endpoint) refusal() error {
 	if err := e.Err(); err != nil || !e.parting {
 		return err
 	}
-	return e.blame(errEndpointClosed)
+	return e.Blame(errEndpointClosed)
 }
 
 // tryAdd puts a small frame that wants no reply straight in the outbox, if
@@ -85,6 +87,10 @@ func (e *Endpoint) tryAdd(h *wire.Header, class wire.Class, payload []byte) bool
 	}
 	e.credit[class] -= h.Cost()
 	e.out.add(h, payload)
+	if class == wire.ClassWindow {
+		e.issued++
+		e.framed = e.issued
+	}
 	return true
 }
 
@@ -180,7 +186,8 @@ func (e *Endpoint) pump() bool {
 		return false
 	}
 	e.emitAll()
-	return e.write()
+	copied := e.copied
+	return e.write() || copied
 }
 
 func (e *Endpoint) write() bool {
@@ -219,6 +226,7 @@ func (e *Endpoint) repaid(l *loan) {
 // emitAll moves frames from the queues to the outbox, one from each in turn.
 func (e *Endpoint) emitAll() {
 	waiting := false
+	e.copied, e.pending = false, false
 	for idle := 0; idle < len(e.queues); idle++ {
 		if e.turn++; e.turn == len(e.queues) {
 			e.turn = 0
@@ -229,7 +237,7 @@ func (e *Endpoint) emitAll() {
 				e.turn %= len(e.queues)
 				return
 			}
-			if e.emit(o, wire.Class(e.turn)) {
+			if e.emit(o) {
 				idle, waiting = -1, false
 			} else {
 				waiting = true
@@ -252,21 +260,35 @@ func (e *Endpoint) finishParting() {
 	e.saidBye = true
 }
 
-// emit moves o's next frame to the outbox, if there is credit for it.
-func (e *Endpoint) emit(o *op, class wire.Class) bool {
+// emit moves o's next frame to the outbox, if it can go yet.
+func (e *Endpoint) emit(o *op) (emitted bool) {
+	switch {
+	case o.native != nil:
+		emitted = e.emitNative(o)
+	case o.head.Flags != 0:
+		emitted = e.emitRows(o)
+	case o.head.Type == wire.Flush && e.framed <= e.completed:
+		e.completed, emitted = max(e.completed, o.sequence), true // only native transfers stood before it
+	default:
+		emitted = e.emitFrame(o)
+	}
+	if emitted && o.left == 0 {
+		e.dequeue(o)
+		if e.settle(o) {
+			o.complete(o.failure)
+		}
+	}
+	return emitted
+}
+
+func (e *Endpoint) emitFrame(o *op) bool {
 	h := o.head
 	n := min(o.left, h.MaxLength())
 	h.Length = uint32(n)
-	if class == wire.Classes {
-		h.Offset = uint64(n) // a Reply settles what it carries
-	} else {
-		if e.credit[class] < h.Cost() {
-			return false
-		}
-		e.credit[class] -= h.Cost()
-		if o.replied {
-			o.owed += h.Units()
-		}
+	if h.Type == wire.Reply {
+		h.Offset = uint64(n) // it settles what it carries
+	} else if !e.spend(o, &h) {
+		return false
 	}
 	if payload := o.src[:h.Payload()]; len(payload) <= copyLimit {
 		e.out.add(&h, payload)
@@ -276,11 +298,21 @@ func (e *Endpoint) emit(o *op, class wire.Class) bool {
 	}
 	o.src, o.left = o.src[h.Payload():], o.left-n
 	o.head.Offset += uint64(n)
-	if o.left == 0 {
-		e.dequeue(o)
-		if e.settle(o) {
-			o.complete(o.failure)
-		}
+	return true
+}
+
+// spend books a frame of o's, if there is credit for it.
+func (e *Endpoint) spend(o *op, h *wire.Header) bool {
+	class := h.Class()
+	if e.credit[class] < h.Cost() {
+		return false
+	}
+	e.credit[class] -= h.Cost()
+	if o.replied {
+		o.owed += h.Units()
+	}
+	if class == wire.ClassWindow {
+		e.framed = max(e.framed, o.sequence)
 	}
 	return true
 }

@@ -17,7 +17,9 @@ const (
 	Close
 	Allgather
 	AllocateWindow
+	AllocateSharedWindow
 	CreateWindow
+	CreateDynamicWindow
 	Fence
 	Free
 )
@@ -25,6 +27,7 @@ const (
 var kindNames = [...]string{
 	Barrier: "barrier", Close: "close", Allgather: "allgather",
 	AllocateWindow: "allocate window", CreateWindow: "create window", Fence: "fence", Free: "free",
+	AllocateSharedWindow: "allocate shared window", CreateDynamicWindow: "create dynamic window",
 }
 
 func (k Kind) String() string {

@@ -60,6 +60,25 @@ func (g *Group) CheckRank(rank int) error {
 	return nil
 }
 
+// AnyRank stands for all ranks but the caller.
+const AnyRank = -1
+
+// Failure is nil until a rank has failed or, for AnyRank, until all others have.
+func (g *Group) Failure(rank int) (err error) {
+	if rank != AnyRank {
+		return g.Endpoint(rank).Err()
+	}
+	for other := range g.members {
+		if other == g.rank {
+			continue
+		}
+		if err = g.Endpoint(other).Err(); err == nil {
+			break
+		}
+	}
+	return err
+}
+
 // ErrOverlap is the error of Begin while another collective is under way.
 var ErrOverlap = fault.Invalid("another collective is under way on this communicator or window")
 

@@ -32,6 +32,7 @@ const (
 	Withdraw                 // offer ID, with tag Offset on channel Target, is void
 	Wake                     // a counter of region Target was raised in mapped memory
 	Vacated                  // the lock of region Target was left in mapped memory
+	Detached                 // what was attached to region Target at Offset has gone
 	Bye                      // nothing follows
 
 	// Messages with tag Offset on channel Target. Kind is their Class.
@@ -48,6 +49,7 @@ const (
 	Fetch       // Accumulate that replies with the old elements
 	Load        // Fetch of Length bytes that changes nothing
 	CompareSwap // the payload is the expected element and the new one
+	Lookup      // replies with the bounds of what is attached at Offset
 	Flush       // replies when all before it is done
 	Lock        // for member Offset; Op is exclusive or not; the reply means held
 	TryLock     // Lock that is refused with CodeBusy rather than queued
@@ -108,6 +110,8 @@ func (h *Header) Parse(b []byte) error {
 		return fmt.Errorf("%w: frame of unknown type %d", status.ErrInvalid, h.Type)
 	case int(h.Length) > h.MaxLength():
 		return fmt.Errorf("%w: frame of %d bytes, and the most is %d", status.ErrLimit, h.Length, h.MaxLength())
+	case h.Flags != 0 && (h.Flags|FlagListed != FlagRows|FlagListed || h.Type != Put && h.Type != Get && h.Type != Accumulate):
+		return fmt.Errorf("%w: frame of type %d with flags %#x", status.ErrInvalid, h.Type, h.Flags)
 	case (h.Type == Eager || h.Type == Offer || h.Type == Credit) && Class(h.Kind) >= Classes:
 		return fmt.Errorf("%w: frame of unknown class %d", status.ErrInvalid, h.Kind)
 	}
@@ -116,7 +120,7 @@ func (h *Header) Parse(b []byte) error {
 
 // MaxLength is the largest Length of a frame of this type.
 func (h *Header) MaxLength() int {
-	if h.Type == Put || h.Type == Get || h.Type == Reply {
+	if (h.Type == Put || h.Type == Get) && h.Flags == 0 || h.Type == Reply {
 		return MaxBulk
 	}
 	return MaxInline
@@ -124,7 +128,7 @@ func (h *Header) MaxLength() int {
 
 // Payload is the number of bytes that follow the header.
 func (h *Header) Payload() int {
-	if h.Type == Get || h.Type == Load {
+	if h.Type == Get && h.Flags == 0 || h.Type == Load {
 		return 0
 	}
 	return int(h.Length)
@@ -152,7 +156,9 @@ func (h *Header) Cost() int { return overhead + int(h.Length) }
 func (h *Header) Units() int {
 	switch h.Type {
 	case Get, Fetch, Load:
-		return int(h.Length)
+		if h.Flags == 0 {
+			return int(h.Length)
+		}
 	case Pull:
 		return int(h.Offset)
 	}

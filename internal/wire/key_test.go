@@ -36,7 +36,7 @@ func TestGrantRoundTrip(t *testing.T) {
 
 func TestKeyAndGrantOfWrongLength(t *testing.T) {
 	checkExactLength(t, Key{1, 2}.Encode(), ParseKey)
-	checkExactLength(t, (&Grant{Size: 8}).Encode(), ParseGrant)
+	checkExactLength(t, (&Grant{Terms: Terms{Size: 8}, Native: []byte("key")}).Encode(), ParseGrant)
 }
 
 func FuzzParseKey(f *testing.F) {
@@ -54,9 +54,9 @@ func FuzzParseKey(f *testing.F) {
 
 func FuzzParseGrant(f *testing.F) {
 	f.Add([]byte{})
-	f.Add((&Grant{Size: 4096, Members: 4, Holder: 2, HasControl: true, Control: 1}).Encode())
-	f.Add((&Grant{Size: 1 << 63}).Encode())
-	f.Add((&Grant{HasData: true, DataOffset: 1 << 63}).Encode())
+	f.Add((&Grant{Terms: Terms{Size: 4096, Members: 4, Holder: 2, HasControl: true, Control: 1}, Native: []byte("key")}).Encode())
+	f.Add((&Grant{Terms: Terms{Size: 1 << 63}, Native: []byte("key")}).Encode())
+	f.Add((&Grant{Terms: Terms{HasData: true, DataOffset: 1 << 63}, Native: []byte("key")}).Encode())
 	f.Fuzz(func(t *testing.T, b []byte) {
 		g, err := ParseGrant(b)
 		if err != nil {

@@ -13,6 +13,9 @@ import (
 	"github.com/oriel-hpc/oriel/worker"
 )
 
+// AnySource and AnyTag match every rank and every tag.
+const AnySource, AnyTag = -1, -1
+
 // Comm is a group of ranks. It owns its worker and endpoints: closing those is
 // status.ErrInvalid. So are blocking collectives that overlap on one Comm, at
 // every level; making a window is one.

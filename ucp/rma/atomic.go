@@ -11,6 +11,7 @@ import (
 	"github.com/oriel-hpc/oriel/internal/kernel"
 	"github.com/oriel-hpc/oriel/internal/wire"
 	"github.com/oriel-hpc/oriel/ucs/reduce"
+	"github.com/oriel-hpc/oriel/worker"
 )
 
 // Accumulate combines src into the target's elements at offset, each
@@ -33,6 +34,70 @@ func (w *Window[T]) CompareAndSwap(ctx context.Context, target, offset int, expe
 	pair := [2]T{expect, v}
 	err = w.compareAndSwap(ctx, target, offset, bytesAt(&old), bytesAt(&pair))
 	return old, err
+}
+
+// GetAccumulate is Accumulate that also stores in old what each element was
+// before. With [reduce.NoOp] it is an atomic read that ignores src, and fails
+// once ctx has ended; otherwise the two have one length, and may be one slice.
+func (w *Window[T]) GetAccumulate(ctx context.Context, target, offset int, old, src []T, op reduce.Op) error {
+	a, operand, err := w.fetching(ctx, offset, bytesOf(old), bytesOf(src), op)
+	if err != nil {
+		return err
+	}
+	return w.do(ctx, getAccumulate, target, a, bytesOf(old), operand)
+}
+
+// AccumulateAsync starts an Accumulate. The request is done when src may be reused.
+func (w *Window[T]) AccumulateAsync(ctx context.Context, target, offset int, src []T, op reduce.Op) (worker.Request, error) {
+	return w.start(ctx, "accumulate", target, access{wire.Accumulate, offset, op}, nil, bytesOf(src))
+}
+
+// GetAccumulateAsync starts a GetAccumulate. The request is done when old holds the result.
+func (w *Window[T]) GetAccumulateAsync(ctx context.Context, target, offset int, old, src []T, op reduce.Op) (worker.Request, error) {
+	a, operand, err := w.fetching(ctx, offset, bytesOf(old), bytesOf(src), op)
+	if err != nil {
+		return worker.Request{}, err
+	}
+	return w.start(ctx, getAccumulate, target, a, bytesOf(old), operand)
+}
+
+// FetchAndOpAsync starts a FetchAndOp. The request is done when old holds the result.
+func (w *Window[T]) FetchAndOpAsync(ctx context.Context, target, offset int, old *T, v T, op reduce.Op) (worker.Request, error) {
+	const name = "fetch and op"
+	if old == nil {
+		return worker.Request{}, fault.In(name, errNoResult)
+	}
+	if op == reduce.NoOp && ctx.Err() != nil {
+		return worker.Request{}, fault.In(name, ctx.Err())
+	}
+	return w.start(ctx, name, target, access{wire.Fetch, offset, op}, bytesAt(old), bytesAt(&v))
+}
+
+// CompareAndSwapAsync starts a CompareAndSwap. The request is done when old holds the result.
+func (w *Window[T]) CompareAndSwapAsync(ctx context.Context, target, offset int, old *T, expect, v T) (worker.Request, error) {
+	const name = "compare and swap"
+	if old == nil {
+		return worker.Request{}, fault.In(name, errNoResult)
+	}
+	pair := [2]T{expect, v}
+	return w.start(ctx, name, target, access{wire.CompareSwap, offset, reduce.Replace}, bytesAt(old), bytesAt(&pair))
+}
+
+const getAccumulate = "get and accumulate"
+
+var errNoResult = fault.Invalid("the pointer for the result is nil")
+
+// fetching checks the buffers of a GetAccumulate, and returns its operand.
+func (v *view) fetching(ctx context.Context, offset int, old, src []byte, op reduce.Op) (access, []byte, error) {
+	switch size := int(v.size); {
+	case op == reduce.NoOp:
+		return access{wire.Load, offset, op}, nil, fault.In(getAccumulate, ctx.Err())
+	case len(old) != len(src):
+		return access{}, nil, fault.In(getAccumulate, fault.Invalid("old has %d elements and src %d", len(old)/size, len(src)/size))
+	case overlap(old, src):
+		src = bytes.Clone(src)
+	}
+	return access{wire.Fetch, offset, op}, src, nil
 }
 
 // The fast paths below take the same lock as every other atomic access, and

@@ -24,20 +24,20 @@ type options = engine.RegionOptions
 // rank. The memory is zero and page-aligned, and ranks on one host map each
 // other's. It is collective.
 func Allocate[T any](ctx context.Context, c *comm.Comm, n int, opts ...Option) (*Window[T], error) {
-	return create[T](ctx, c, group.AllocateWindow, opts, func(w *engine.Worker, size int, o options) (*engine.Region, error) {
-		bytes, err := sizeOf(n, size)
+	return create[T](ctx, c, group.AllocateWindow, opts, func(b *builder) (*engine.Region, error) {
+		size, err := sizeOf(n, b.call.ElemSize)
 		if err != nil {
 			return nil, err
 		}
-		return w.Allocate(bytes, o)
+		return b.parent.Worker().Allocate(size, b.options)
 	})
 }
 
 // Create makes a window over buf, which the window uses until Free. Ranks on
 // one host map it if it lies in a memory.Segment. It is collective.
 func Create[T any](ctx context.Context, c *comm.Comm, buf []T, opts ...Option) (*Window[T], error) {
-	return create[T](ctx, c, group.CreateWindow, opts, func(w *engine.Worker, _ int, o options) (*engine.Region, error) {
-		return w.Register(bytesOf(buf), o)
+	return create[T](ctx, c, group.CreateWindow, opts, func(b *builder) (*engine.Region, error) {
+		return b.parent.Worker().Register(bytesOf(buf), b.options)
 	})
 }
 
@@ -51,31 +51,45 @@ func sizeOf(n, size int) (int, error) {
 	return n * size, nil
 }
 
-// An exposer makes this rank's part of a window, of elements of that size.
-type exposer func(w *engine.Worker, size int, o options) (*engine.Region, error)
+// A builder is a window while the ranks are making it.
+type builder struct {
+	*window
+	parent  *group.Group
+	call    group.Call
+	options options
+	agreed  error // a failure that all ranks know of, so that they have stopped
+}
 
-func create[T any](ctx context.Context, c *comm.Comm, kind group.Kind, opts []Option, expose exposer) (*Window[T], error) {
+// create makes a window. Expose makes this rank's part of it.
+func create[T any](ctx context.Context, c *comm.Comm, kind group.Kind, opts []Option,
+	expose func(*builder) (*engine.Region, error),
+) (*Window[T], error) {
 	if c == nil {
 		return nil, fault.In(kind.String(), fault.Invalid("the communicator is nil"))
 	}
 	g := (*group.Group)(c)
 	v, failure := elementOf[T]()
 	w := &window{rank: g.Rank(), check: g.Worker().Check(), opening: map[int]*engine.Remote{}}
+	b := &builder{window: w, parent: g, call: group.Call{Kind: kind, ElemSize: int(v.size)}, options: options{Members: g.Members()}}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&b.options)
+		}
+	}
 	err := w.call(ctx, kind.String(), func() error {
 		if err := g.Begin(); err != nil {
 			return err
 		}
 		defer g.End()
-		o := options{Members: g.Members()}
-		for _, opt := range opts {
-			if opt != nil {
-				opt(&o)
-			}
-		}
 		if failure == nil {
-			w.region, failure = expose(g.Worker(), int(v.size), o)
+			w.region, failure = expose(b)
 		}
-		return w.join(ctx, g, group.Call{Kind: kind, ElemSize: int(v.size)}, failure)
+		err := b.join(ctx, failure)
+		if err != nil {
+			remotes, _ := w.shut()
+			w.release(remotes, true) // nothing has been issued
+		}
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -83,42 +97,47 @@ func create[T any](ctx context.Context, c *comm.Comm, kind group.Kind, opts []Op
 	return &Window[T]{v.of(w)}, nil
 }
 
+// introduce gathers a record from every rank. One rank's failure fails them all.
+func (b *builder) introduce(ctx context.Context, failure error, record []byte) (records []byte, _ error) {
+	if b.agreed == nil {
+		records, b.agreed = b.parent.Introduce(ctx, b.call, failure, record)
+	}
+	return records, b.agreed
+}
+
 // recordSize is that of what each rank tells the others: its channel, its key and its size.
 const recordSize = 24
 
-// join introduces the ranks' parts to each other. One rank's failure fails them all.
-func (w *window) join(ctx context.Context, parent *group.Group, call group.Call, failure error) error {
+// join introduces the ranks' parts to each other.
+func (b *builder) join(ctx context.Context, failure error) error {
 	le := binary.LittleEndian
-	channel := parent.Worker().NewChannel(wire.ClassCollective)
+	channel := b.parent.Worker().NewChannel(wire.ClassCollective)
 	var record [recordSize]byte
 	if failure == nil {
-		le.PutUint32(record[0:], channel.ID())
-		le.PutUint32(record[4:], w.region.Key().Region)
-		le.PutUint64(record[8:], w.region.Key().Nonce)
-		le.PutUint64(record[16:], uint64(len(w.region.Bytes())))
-	}
-	records, err := parent.Introduce(ctx, call, failure, record[:])
-	if err != nil {
-		if channel.Close(err); w.region != nil {
-			w.region.Close()
+		size := len(b.region.Bytes())
+		if b.dynamic {
+			size = math.MaxInt
 		}
+		le.PutUint32(record[0:], channel.ID())
+		le.PutUint32(record[4:], b.region.Key().Region)
+		le.PutUint64(record[8:], b.region.Key().Nonce)
+		le.PutUint64(record[16:], uint64(size))
+	}
+	records, err := b.introduce(ctx, failure, record[:])
+	if err != nil {
+		channel.Close(err)
 		return err
 	}
-	n := parent.Size()
+	n := b.parent.Size()
 	ids := make([]uint32, n)
-	w.parts, w.remotes, w.held = make([]part, n), make([]atomic.Pointer[engine.Remote], n), make([]atomic.Int64, n)
+	b.parts, b.remotes, b.held = make([]part, n), make([]atomic.Pointer[engine.Remote], n), make([]atomic.Int64, n)
 	for rank := range n {
 		r := records[rank*recordSize:]
 		ids[rank] = le.Uint32(r)
-		w.parts[rank] = part{wire.Key{Region: le.Uint32(r[4:]), Nonce: le.Uint64(r[8:])}, int(le.Uint64(r[16:]))}
+		b.parts[rank] = part{wire.Key{Region: le.Uint32(r[4:]), Nonce: le.Uint64(r[8:])}, int(le.Uint64(r[16:]))}
 	}
-	w.group = parent.Twin(channel, ids)
-	if err := parent.Vote(ctx, call.Kind, w.reachNeighbours(ctx)); err != nil {
-		remotes, _ := w.shut()
-		w.release(remotes)
-		return err
-	}
-	return nil
+	b.group = b.parent.Twin(channel, ids)
+	return b.parent.Vote(ctx, b.call.Kind, b.reachNeighbours(ctx))
 }
 
 // maxEager is the largest window whose ranks open each other's parts at once.

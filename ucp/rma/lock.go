@@ -20,6 +20,7 @@ const (
 // locks records what this rank holds, which Unlock is not told.
 type locks struct {
 	held []atomic.Int64 // by target: the number of shared holds, or heldExclusive
+	all  atomic.Int64   // holds by LockAll
 }
 
 const heldExclusive = -1
@@ -37,6 +38,60 @@ func (w *Window[T]) Lock(ctx context.Context, target int, kind LockKind) error {
 // the writes have landed. Any goroutine may call it. It leaves the lock even if
 // ctx ends.
 func (w *Window[T]) Unlock(ctx context.Context, target int) error { return w.unlock(ctx, target) }
+
+// TryLock is Lock that reports false rather than wait for a holder or a queue.
+// It may still wait for the target's answer.
+func (w *Window[T]) TryLock(ctx context.Context, target int, kind LockKind) (bool, error) {
+	return w.lock(ctx, target, kind, true)
+}
+
+// LockAll takes every target's shared lock, in ascending order. If it fails, it holds none.
+func (w *Window[T]) LockAll(ctx context.Context) error { return w.lockAll(ctx) }
+
+// UnlockAll is Unlock for the locks of one LockAll.
+func (w *Window[T]) UnlockAll(ctx context.Context) error { return w.unlockAll(ctx) }
+
+func (w *window) lockAll(ctx context.Context) error {
+	return w.call(ctx, "lock all", func() error {
+		if err := w.usable(); err != nil {
+			return err
+		}
+		for target := range w.remotes {
+			if w.remotes[target].Load() == nil {
+				w.open(target) // first contacts overlap
+			}
+		}
+		for target := range w.remotes {
+			r, err := w.reach(ctx, target)
+			if err == nil {
+				_, err = r.Lock(ctx, false, false, w.rank)
+			}
+			if err != nil {
+				w.leaveShared(target)
+				return err
+			}
+		}
+		w.all.Add(1)
+		return nil
+	})
+}
+
+// leaveShared leaves the shared locks of the first n targets.
+func (w *window) leaveShared(n int) {
+	for target := range n {
+		w.remotes[target].Load().Unlock(false, w.rank)
+	}
+}
+
+func (w *window) unlockAll(ctx context.Context) error {
+	return w.call(ctx, "unlock all", func() error {
+		if take(&w.all) == 0 {
+			return cmp.Or(w.usable(), fault.Invalid("UnlockAll without LockAll"))
+		}
+		w.leaveShared(len(w.remotes))
+		return cmp.Or(flushAll(ctx, w.used()), w.usable())
+	})
+}
 
 func (w *window) lock(ctx context.Context, target int, kind LockKind, try bool) (ok bool, err error) {
 	err = w.call(ctx, "lock", func() error {
@@ -68,6 +123,9 @@ func (w *window) unlock(ctx context.Context, target int) error {
 			return err
 		}
 		held := take(&w.held[target])
+		if held == 0 && w.all.Load() != 0 {
+			return fault.Invalid("this rank holds the lock of target %d only by LockAll: call UnlockAll", target)
+		}
 		if held == 0 {
 			return cmp.Or(w.usable(), fault.Invalid("this rank does not hold the lock of target %d", target))
 		}
@@ -90,6 +148,9 @@ func take(count *atomic.Int64) int64 {
 
 // checkUnlocked is nil unless this rank holds the lock of a target that lives.
 func (w *window) checkUnlocked() error {
+	if w.all.Load() != 0 {
+		return fault.Invalid("this rank still holds the locks of LockAll: call UnlockAll first")
+	}
 	for target := range w.held {
 		if w.held[target].Load() != 0 && w.group.Endpoint(target).Err() == nil {
 			return fault.Invalid("this rank still holds the lock of target %d: unlock it first", target)

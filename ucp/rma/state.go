@@ -25,8 +25,11 @@ type window struct {
 	parts   []part
 	remotes []atomic.Pointer[engine.Remote] // by target; nil until first use, then open
 	freed   atomic.Bool
+	dynamic bool
+	block   *block // of a shared window
 
 	locks
+	access, exposure epoch
 
 	mu      sync.Mutex
 	opening map[int]*engine.Remote           // every remote, open or not
@@ -101,7 +104,7 @@ func (w *window) open(target int) *engine.Remote {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.opening[target] == nil && !w.freed.Load() {
-		w.opening[target] = w.group.Endpoint(target).Open(w.parts[target].Key)
+		w.opening[target] = w.group.Endpoint(target).Open(w.parts[target].Key, w.block.part(target))
 	}
 	return w.opening[target]
 }
@@ -128,10 +131,21 @@ func (w *window) shut() ([]*engine.Remote, bool) {
 	return remotes, true
 }
 
-func (w *window) release(remotes []*engine.Remote) {
+// release gives up whatever the window has. Quiet says that no rank will touch its memory again.
+func (w *window) release(remotes []*engine.Remote, quiet bool) {
 	for _, r := range remotes {
 		r.Close()
 	}
-	w.region.Close()
-	w.group.Leave()
+	if w.region != nil {
+		if quiet {
+			w.region.Quiet()
+		}
+		w.region.Close()
+	}
+	if w.block != nil {
+		w.block.close()
+	}
+	if w.group != nil {
+		w.group.Leave()
+	}
 }

@@ -32,7 +32,8 @@ func (w *Window[T]) Fence(ctx context.Context) error { return w.fence(ctx) }
 // releases the window, which it does even if it fails or ctx ends. An operation
 // that races with it either lands or returns status.ErrClosed.
 //
-// While the caller holds a lock, Free is status.ErrInvalid and does nothing.
+// While the caller holds a lock or has an epoch open, Free is
+// status.ErrInvalid and does nothing.
 func (w *Window[T]) Free(ctx context.Context) error { return w.free(ctx) }
 
 func (v *view) flush(ctx context.Context, target int) error {
@@ -93,7 +94,7 @@ func (w *window) free(ctx context.Context) error {
 		if w.freed.Load() {
 			return errFreed
 		}
-		if err := w.checkUnlocked(); err != nil && w.usable() == nil {
+		if err := cmp.Or(w.checkUnlocked(), w.checkClosed()); err != nil && w.usable() == nil {
 			return err
 		}
 		// A group that is broken cannot wait for the others, but is freed all the same.
@@ -107,11 +108,11 @@ func (w *window) free(ctx context.Context) error {
 		if !first {
 			return errFreed
 		}
-		defer w.release(remotes)
 		err := flushAll(ctx, w.used())
 		if broken == nil {
 			broken = w.group.Barrier(ctx, group.Free)
 		}
+		w.release(remotes, broken == nil)
 		return cmp.Or(broken, err)
 	})
 }

@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"cmp"
 	"context"
 	"math/bits"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/oriel-hpc/oriel/internal/kernel"
 	"github.com/oriel-hpc/oriel/internal/wire"
 	"github.com/oriel-hpc/oriel/ucs/reduce"
+	"github.com/oriel-hpc/oriel/ucs/status"
 	"github.com/oriel-hpc/oriel/worker"
 )
 
@@ -96,16 +98,24 @@ func (v *view) prepare(ctx context.Context, target int, a access, dst, src []byt
 	if err == nil && a.kind != wire.Put && a.kind != wire.Get {
 		err = kernel.Check(int(a.op), v.kind, v.typeName)
 	}
+	if err == nil {
+		err = v.checkRange(target, a.offset, engine.Extent(dst, src))
+	}
 	if err != nil {
 		return nil, engine.Access{}, err
 	}
-	n, size := engine.Extent(dst, src), int(v.size)
-	overflow, at := bits.Mul(uint(a.offset), v.size)
-	if limit := uint(v.parts[target].Size); overflow != 0 || at > limit || uint(n) > limit-at {
-		return nil, engine.Access{}, v.blame(target, fault.Range(a.offset, n/size, int(limit)/size, "elements"))
-	}
 	r, err := v.reach(ctx, target)
-	return r, engine.Access{Type: a.kind, Op: kernel.Op(a.op), Kind: v.kind, Offset: int(at)}, err
+	return r, engine.Access{Type: a.kind, Op: kernel.Op(a.op), Kind: v.kind, Offset: a.offset * int(v.size)}, err
+}
+
+// checkRange is nil if a target has n bytes at an offset in elements.
+func (v *view) checkRange(target, offset, n int) error {
+	overflow, at := bits.Mul(uint(offset), v.size)
+	limit, size := uint(v.parts[target].Size), int(v.size)
+	if overflow == 0 && at <= limit && uint(n) <= limit-at {
+		return nil
+	}
+	return v.blame(target, cmp.Or(fault.Range(offset, n/size, int(limit)/size, "elements"), status.ErrOutOfRange))
 }
 
 // do is the path of every blocking access that is not small and mapped. Inlined,

@@ -3,6 +3,8 @@ package rma
 import (
 	"reflect"
 	"unsafe"
+
+	"github.com/oriel-hpc/oriel/internal/fault"
 )
 
 // These conversions are sound because a window's element type holds no
@@ -24,11 +26,17 @@ func elements[T any](b []byte) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(&b[0])), n)
 }
 
-func address(b []byte) uintptr {
-	if len(b) == 0 {
-		return 0
+func checkAligned[T any](b []byte) error {
+	if align := unsafe.Alignof(*new(T)); len(b) > 0 && uintptr(unsafe.Pointer(&b[0]))%align != 0 {
+		return fault.Invalid("the memory is not aligned to the %d bytes that %s needs", align, typeName[T]())
 	}
-	return uintptr(unsafe.Pointer(&b[0]))
+	return nil
+}
+
+// overlap reports whether two slices share a byte.
+func overlap(a, b []byte) bool {
+	x, y := unsafe.Pointer(unsafe.SliceData(a)), unsafe.Pointer(unsafe.SliceData(b))
+	return uintptr(x)-uintptr(y) < uintptr(len(b)) || uintptr(y)-uintptr(x) < uintptr(len(a))
 }
 
 // span is n mapped bytes whose range the caller has checked.

@@ -58,13 +58,17 @@ func (v view) of(w *window) view {
 
 // View is the same window, with the same locks, seen as elements of another
 // type. It is a local call. Lengths round down, and freeing any view frees all.
+// A dynamic window has no views.
 func View[U, T any](w *Window[T]) (*Window[U], error) {
 	v, err := elementOf[U]()
 	if err == nil {
 		err = w.call(context.Background(), "view", w.usable)
 	}
-	if align := unsafe.Alignof(*new(U)); err == nil && address(w.region.Bytes())%align != 0 {
-		err = fault.Invalid("the window's memory is not aligned to the %d bytes that %s needs", align, v.typeName)
+	if err == nil && w.dynamic {
+		err = fault.Invalid("a dynamic window has no views")
+	}
+	if err == nil {
+		err = checkAligned[U](w.region.Bytes())
 	}
 	if err != nil {
 		return nil, fault.In("view", err)
@@ -80,9 +84,9 @@ func (w *Window[T]) Local() []T {
 	return elements[T](w.region.Bytes())
 }
 
-// Len is the number of elements at a target, or -1 for a bad rank.
+// Len is the number of elements at a target, or -1 for a bad rank or a dynamic window.
 func (w *Window[T]) Len(target int) int {
-	if uint(target) >= uint(len(w.parts)) {
+	if uint(target) >= uint(len(w.parts)) || w.dynamic {
 		return -1
 	}
 	return w.parts[target].Size / int(w.size)

@@ -16,8 +16,9 @@ var errGone = fmt.Errorf("%w: it closed the connection or died", status.ErrPeerF
 // on different cores, so each has cache lines of its own.
 type conn struct {
 	link
-	rings *segment.Segment
-	_     [lineSize]byte
+	rings       *segment.Segment
+	crossMemory bool
+	_           [lineSize]byte
 
 	out     writer
 	written atomic.Uint64 // out.at, for Arm

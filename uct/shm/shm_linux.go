@@ -24,7 +24,8 @@ import (
 const addressSize = 16
 
 type medium struct {
-	order int // rings that this end makes hold 1<<order bytes
+	order       int // rings that this end makes hold 1<<order bytes
+	crossMemory bool
 }
 
 // New returns the transport, or [status.ErrUnavailable] where sealed memfds
@@ -42,7 +43,7 @@ func New(settings *config.Settings) (transport.Transport, error) {
 	if err := probe.Close(); err != nil {
 		return nil, err
 	}
-	return &medium{order: bits.Len(uint(max(size, 1<<minOrder) - 1))}, nil
+	return &medium{order: bits.Len(uint(max(size, 1<<minOrder) - 1)), crossMemory: settings.ShmCrossMemory}, nil
 }
 
 func (*medium) Name() string { return "shm" }
@@ -127,7 +128,9 @@ func (m *medium) Open(ctx context.Context, c net.Conn, dialed bool) (transport.C
 		}
 		return nil, err
 	}
-	return newConn(fd, rings, order, dialed), nil
+	conn := newConn(fd, rings, order, dialed)
+	conn.crossMemory = m.crossMemory
+	return conn, nil
 }
 
 // offerRings sends the rings with their order, and waits until the peer has

@@ -1,0 +1,189 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"math"
+	"slices"
+	"sort"
+	"unsafe"
+
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// A dynamic region is a space of offsets, in which memory comes and goes. No
+// offset is used twice, so a stale one cannot reach new memory.
+//
+// A write has no reply. So that a bad one fails in its own call, an origin asks
+// once about each attachment that it writes to, and is told when that goes.
+
+// attachments is under the progress lock.
+type attachments struct {
+	byOffset, byAddress []*attachment
+	end                 int // of the offsets given out
+}
+
+type attachment struct {
+	start int
+	mem   []byte
+	known []*Endpoint // those that have asked about it
+}
+
+// address is stable, since memory that is attached has escaped to the heap.
+func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
+
+// before is the last attachment that starts at or before offset, or nil.
+func (s *attachments) before(offset int) *attachment {
+	if i := sort.Search(len(s.byOffset), func(i int) bool { return s.byOffset[i].start > offset }); i > 0 {
+		return s.byOffset[i-1]
+	}
+	return nil
+}
+
+func (s *attachments) placeOf(mem []byte) int {
+	i, _ := slices.BinarySearchFunc(s.byAddress, address(mem), func(a *attachment, at uintptr) int {
+		return cmp.Compare(address(a.mem), at)
+	})
+	return i
+}
+
+func (s *attachments) find(offset, n int) (*attachment, error) {
+	if a := s.before(offset); a != nil && offset-a.start <= len(a.mem)-n {
+		return a, nil
+	}
+	return nil, fmt.Errorf("%w: %d bytes at byte offset %d lie in no attached memory", status.ErrOutOfRange, n, offset)
+}
+
+// Attach adds mem to a dynamic region, at an offset that is a multiple of unit.
+func (r *Region) Attach(mem []byte, unit int) (offset int, err error) {
+	r.worker.lock()
+	defer r.worker.unlock()
+	if r.control.Closed() {
+		return 0, errRemoteClosed
+	}
+	s := &r.attached
+	if s.end > math.MaxInt/2 {
+		return 0, fmt.Errorf("%w: the window has used up its offsets", status.ErrLimit)
+	}
+	// The gap keeps an access from running on into the next attachment.
+	a := &attachment{start: s.end + unit, mem: mem}
+	if len(mem) > 0 {
+		i := s.placeOf(mem)
+		for _, other := range s.byAddress[max(i-1, 0):min(i+1, len(s.byAddress))] {
+			if address(other.mem) < address(mem)+uintptr(len(mem)) && address(mem) < address(other.mem)+uintptr(len(other.mem)) {
+				return 0, fault.Invalid("the memory overlaps what is attached at offset %d", other.start/unit)
+			}
+		}
+		s.byAddress = slices.Insert(s.byAddress, i, a)
+	}
+	s.byOffset, s.end = append(s.byOffset, a), a.start+len(mem)
+	return a.start, nil
+}
+
+// Detach ends all access to the memory that was attached at offset, and reports whether there was any.
+func (r *Region) Detach(offset int) bool {
+	w := r.worker
+	w.lock()
+	defer w.unlock()
+	s := &r.attached
+	i, found := slices.BinarySearchFunc(s.byOffset, offset, func(a *attachment, at int) int { return cmp.Compare(a.start, at) })
+	if !found {
+		return false
+	}
+	a := s.byOffset[i]
+	if s.byOffset = slices.Delete(s.byOffset, i, i+1); len(a.mem) > 0 {
+		i = s.placeOf(a.mem)
+		s.byAddress = slices.Delete(s.byAddress, i, i+1)
+	}
+	r.withdraw(a.start, len(a.mem), fmt.Errorf("%w: the memory was detached during a write", status.ErrOutOfRange))
+	h := wire.Header{Type: wire.Detached, Target: r.key.Region, Offset: uint64(offset)}
+	for _, e := range a.known {
+		if e == w.self {
+			e.onDetached(&h)
+		} else {
+			e.tell(h, nil)
+		}
+	}
+	return true
+}
+
+// serveLookup replies with the bounds of the attachment at an offset.
+func (e *Endpoint) serveLookup(h *wire.Header) error {
+	r, err := e.worker.region(h)
+	if err != nil {
+		return err
+	}
+	a, err := r.attached.find(int(min(h.Offset, math.MaxInt)), 1)
+	if err != nil {
+		return err
+	}
+	if !slices.Contains(a.known, e) {
+		a.known = append(a.known, e)
+	}
+	le := binary.LittleEndian
+	e.answer(h.ID, 1, le.AppendUint64(le.AppendUint64(nil, uint64(a.start)), uint64(a.start+len(a.mem))))
+	return nil
+}
+
+// confirmed is what an origin knows to be attached. It is under the endpoint's mutex.
+type confirmed struct {
+	bounds   []bounds // in ascending order
+	detaches int
+}
+
+type bounds struct{ start, end int }
+
+// after is the index of the first bounds that start after offset.
+func (c *confirmed) after(offset int) int {
+	return sort.Search(len(c.bounds), func(i int) bool { return c.bounds[i].start > offset })
+}
+
+func (c *confirmed) at(offset int) (bounds, bool) {
+	if i := c.after(offset); i > 0 && offset < c.bounds[i-1].end {
+		return c.bounds[i-1], true
+	}
+	return bounds{}, false
+}
+
+// confirm is nil if n bytes at offset lie in one attachment, as far as the owner has said.
+func (r *Remote) confirm(ctx context.Context, offset, n int) error {
+	e := r.endpoint
+	e.mu.Lock()
+	b, known := r.confirmed.at(offset)
+	detaches := r.confirmed.detaches
+	e.mu.Unlock()
+	if !known {
+		var reply [16]byte
+		if err := r.request(ctx, Access{Type: wire.Lookup, Offset: offset}, reply[:], nil); err != nil {
+			return err
+		}
+		b = bounds{int(binary.LittleEndian.Uint64(reply[:])), int(binary.LittleEndian.Uint64(reply[8:]))}
+		e.mu.Lock()
+		if _, known = r.confirmed.at(offset); !known && r.confirmed.detaches == detaches {
+			r.confirmed.bounds = slices.Insert(r.confirmed.bounds, r.confirmed.after(offset), b)
+		}
+		e.mu.Unlock()
+	}
+	if n > b.end-offset {
+		return e.Blame(fmt.Errorf("%w: %d bytes at byte offset %d, and the attached memory ends at %d",
+			status.ErrOutOfRange, n, offset, b.end))
+	}
+	return nil
+}
+
+func (e *Endpoint) onDetached(h *wire.Header) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for r := range e.remotes {
+		if c := &r.confirmed; r.key.Region == h.Target {
+			c.detaches++
+			if i := c.after(int(h.Offset)); i > 0 && c.bounds[i-1].start == int(h.Offset) {
+				c.bounds = slices.Delete(c.bounds, i-1, i)
+			}
+		}
+	}
+}

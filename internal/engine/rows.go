@@ -1,0 +1,146 @@
+package engine
+
+import (
+	"context"
+	"encoding/binary"
+	"slices"
+
+	"github.com/oriel-hpc/oriel/internal/layout"
+	"github.com/oriel-hpc/oriel/internal/wire"
+)
+
+// This file is the origin's side of strided and indexed transfers. Their
+// callers have checked every row against both the buffer and the region.
+
+// DoRows is Do for a Put, Get or Accumulate of many rows. Nothing passed to it escapes.
+func (r *Remote) DoRows(ctx context.Context, a Access, shape *layout.Shape, offsets []int, buf []byte) error {
+	if finished, err := r.doRowsAtOnce(ctx, a, shape, offsets, buf); finished {
+		return err
+	}
+	o := r.endpoint.worker.newOp(false)
+	// A staged buffer starts as a copy even for a Get, which leaves the gaps alone.
+	stable := o.source(buf)
+	r.submitRows(o, a, shape, offsets, stable)
+	err := o.wait(ctx)
+	if err == nil && a.Type == wire.Get && &stable[0] != &buf[0] {
+		copy(buf, stable)
+	}
+	return o.release(err)
+}
+
+// StartRows begins a DoRows, and keeps buf until the request is done.
+func (r *Remote) StartRows(ctx context.Context, a Access, shape *layout.Shape, offsets []int, buf []byte) (Request, error) {
+	if finished, err := r.doRowsAtOnce(ctx, a, shape, offsets, buf); finished {
+		return Request{}, err
+	}
+	if err := r.endpoint.AwaitRoom(ctx, wire.ClassWindow); err != nil {
+		return Request{}, err
+	}
+	o := r.endpoint.worker.newOp(true)
+	request := o.request(transferRequest)
+	r.submitRows(o, a, shape, offsets, buf)
+	return request.started()
+}
+
+func (r *Remote) submitRows(o *op, a Access, shape *layout.Shape, offsets []int, buf []byte) {
+	o.remote, o.head, o.shape, o.left = r, r.header(a), *shape, shape.Bytes()
+	o.head.Flags, o.offsets = wire.FlagRows, append(o.offsets, offsets...)
+	if o.replied = a.Type == wire.Get; o.replied {
+		o.dst = buf
+	} else {
+		o.src = buf
+	}
+	r.endpoint.submit(o, o.async || !o.replied)
+}
+
+func (r *Remote) doRowsAtOnce(ctx context.Context, a Access, shape *layout.Shape, offsets []int, buf []byte) (finished bool, err error) {
+	if err := r.check(a, 0); err != nil || shape.Bytes() == 0 {
+		return true, err
+	}
+	if r.Mapped() {
+		if err := r.doRowsMapped(ctx, a, shape, offsets, buf); err != nil {
+			return true, err
+		}
+		return true, r.err.Load()
+	}
+	if r.dynamic && len(offsets) == 0 {
+		_, extent := shape.Extents()
+		err = r.confirm(ctx, a.Offset, extent)
+	}
+	for i := 0; r.dynamic && err == nil && i < len(offsets); i++ {
+		err = r.confirm(ctx, offsets[i]*shape.Rows.Target, shape.Len)
+	}
+	return err != nil, err
+}
+
+func (r *Remote) doRowsMapped(ctx context.Context, a Access, shape *layout.Shape, offsets []int, buf []byte) error {
+	base, rows := a.Offset, shape.Rows
+	for done, total := 0, shape.Bytes(); done < total; {
+		run := shape.Next(offsets, done)
+		done += run.Bytes()
+		local, mem := buf[run.Local:], r.mem[base+run.Target:]
+		if run.Index < 0 && a.Type == wire.Put {
+			layout.Copy(mem, rows.Target, local, rows.Local, run.Len, run.Count)
+			continue
+		}
+		if run.Index < 0 && a.Type == wire.Get {
+			layout.Copy(local, rows.Local, mem, rows.Target, run.Len, run.Count)
+			continue
+		}
+		for i := range run.Count {
+			if a.Offset = base + run.Target + i*rows.Target; run.Index >= 0 {
+				a.Offset = offsets[run.Index+i] * rows.Target
+			}
+			var dst, src []byte
+			if src = local[i*rows.Local:][:run.Len]; a.Type == wire.Get {
+				dst, src = src, nil
+			}
+			if err := r.doMapped(ctx, a, r.mem[a.Offset:][:run.Len], dst, src); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// emitRows packs o's next run into the outbox, if there is credit for it.
+func (e *Endpoint) emitRows(o *op) bool {
+	run, rows := o.shape.Next(o.offsets, o.shape.Bytes()-o.left), o.shape.Rows
+	h, size := o.head, wire.RowsSize
+	var list []int
+	if run.Index >= 0 {
+		list = o.offsets[run.Index:][:run.Count]
+		h.Flags, size = h.Flags|wire.FlagListed, size+8*run.Count
+	}
+	if h.Type != wire.Get {
+		size += run.Bytes()
+	}
+	h.Offset, h.Length = h.Offset+uint64(run.Target), uint32(size)
+	if !e.spend(o, &h) {
+		return false
+	}
+	b := wire.AppendRows(h.Append(slices.Grow(e.out.buf, wire.HeaderSize+size)), run.Len, run.Count, rows.Target)
+	for _, offset := range list {
+		b = binary.LittleEndian.AppendUint64(b, uint64(offset*rows.Target))
+	}
+	if h.Type != wire.Get {
+		b = b[:len(b)+run.Bytes()]
+		layout.Copy(b[len(b)-run.Bytes():], run.Len, o.src[run.Local:], rows.Local, run.Len, run.Count)
+	}
+	e.out.buf, e.out.length = b, e.out.length+wire.HeaderSize+size
+	o.left -= run.Bytes()
+	return true
+}
+
+// unpackRows spreads the reply to o's next run over its buffer, and reports whether it fits.
+func (o *op) unpackRows(payload []byte) bool {
+	if o.got >= o.shape.Bytes() {
+		return false
+	}
+	run := o.shape.Next(o.offsets, o.got)
+	if len(payload) != run.Bytes() {
+		return false
+	}
+	layout.Copy(o.dst[run.Local:], o.shape.Rows.Local, payload, run.Len, run.Len, run.Count)
+	return true
+}

@@ -1,0 +1,92 @@
+// Package layout describes a transfer of many rows, which lie apart in the
+// caller's buffer or at the target, and cuts it into runs.
+package layout
+
+import (
+	"math"
+	"math/bits"
+)
+
+// An Axis repeats what lies within it. Its strides are in bytes.
+type Axis struct{ Count, Local, Target int }
+
+// A Shape is planes of rows of Len bytes. Where a list of offsets goes with it,
+// there is one plane, and row i lies at offsets[i] times Rows.Target.
+type Shape struct {
+	Len          int
+	Rows, Planes Axis
+}
+
+// Bytes is the size of all rows together.
+func (s *Shape) Bytes() int { return s.Len * s.Rows.Count * s.Planes.Count }
+
+// Extents gives the distance from the first row's start to the last row's end
+// at each side, for a shape with no negative field. It saturates at math.MaxInt.
+func (s *Shape) Extents() (local, target int) {
+	if s.Len == 0 || s.Rows.Count == 0 || s.Planes.Count == 0 {
+		return 0, 0
+	}
+	extent := func(row, plane int) int {
+		return MulAdd(s.Planes.Count-1, plane, MulAdd(s.Rows.Count-1, row, s.Len))
+	}
+	return extent(s.Rows.Local, s.Planes.Local), extent(s.Rows.Target, s.Planes.Target)
+}
+
+// MulAdd is a*b+c for numbers that are not negative. It saturates at math.MaxInt.
+func MulAdd(a, b, c int) int {
+	high, low := bits.Mul(uint(a), uint(b))
+	if high != 0 || low > uint(math.MaxInt-c) {
+		return math.MaxInt
+	}
+	return int(low) + c
+}
+
+// A Run is some rows of one plane, or a piece of one long row.
+type Run struct {
+	Len, Count    int
+	Local, Target int // where the first row starts
+	Index         int // of the first row in the list, or -1 if Target and the stride place them
+}
+
+// Bytes is the size of the run's rows together.
+func (r Run) Bytes() int { return r.Len * r.Count }
+
+// MaxRun bounds a run's bytes, with eight more for each listed offset. It is a
+// multiple of the size of every element that can be accumulated.
+const MaxRun = 32 << 10
+
+// Next returns the run that follows the first done bytes.
+func (s *Shape) Next(offsets []int, done int) Run {
+	index, within := done/s.Len, done%s.Len
+	plane, row := index/s.Rows.Count, index%s.Rows.Count
+	r := Run{Len: s.Len, Local: plane*s.Planes.Local + row*s.Rows.Local + within, Index: -1}
+	each, place := s.Len, row
+	if len(offsets) > 0 {
+		each, place = each+8, offsets[row]
+	}
+	r.Target = plane*s.Planes.Target + place*s.Rows.Target + within
+	if each > MaxRun {
+		r.Len, r.Count = min(s.Len-within, MaxRun), 1
+		return r
+	}
+	if r.Count = min(s.Rows.Count-row, MaxRun/each); len(offsets) > 0 {
+		r.Index = row
+	}
+	return r
+}
+
+// Copy copies count rows of n bytes between buffers with the given strides.
+func Copy(dst []byte, dstStride int, src []byte, srcStride, n, count int) {
+	switch {
+	case dstStride == n && srcStride == n:
+		copy(dst[:n*count], src[:n*count])
+	case n == 8:
+		for d, s := 0, 0; count > 0; d, s, count = d+dstStride, s+srcStride, count-1 {
+			*(*[8]byte)(dst[d:]) = [8]byte(src[s:])
+		}
+	default:
+		for d, s := 0, 0; count > 0; d, s, count = d+dstStride, s+srcStride, count-1 {
+			copy(dst[d:d+n], src[s:s+n])
+		}
+	}
+}

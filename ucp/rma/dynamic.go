@@ -1,0 +1,57 @@
+package rma
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/group"
+	"github.com/oriel-hpc/oriel/internal/layout"
+	"github.com/oriel-hpc/oriel/ucp/comm"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// CreateDynamic makes a window with no memory, to which each rank attaches its
+// own as it goes. It is collective.
+func CreateDynamic[T any](ctx context.Context, c *comm.Comm, opts ...Option) (*Window[T], error) {
+	return create[T](ctx, c, group.CreateDynamicWindow, opts, func(b *builder) (*engine.Region, error) {
+		b.dynamic, b.options.Dynamic = true, true
+		return b.parent.Worker().Register(nil, b.options)
+	})
+}
+
+// Attach adds buf to a dynamic window, and returns the offset of its first
+// element, which the caller tells the other ranks. One access cannot span two
+// attachments. Attach is local, needs no lock, and refuses memory that overlaps
+// what is attached.
+func (w *Window[T]) Attach(buf []T) (offset int, err error) {
+	err = w.callDynamic("attach", func() error {
+		offset, err = w.region.Attach(bytesOf(buf), int(w.size))
+		return err
+	})
+	return offset / int(w.size), err
+}
+
+// Detach removes the memory that Attach put at offset. Once it returns, no rank
+// touches that memory, and an access to its offsets is status.ErrOutOfRange.
+func (w *Window[T]) Detach(offset int) error {
+	return w.callDynamic("detach", func() error {
+		if offset < 0 || !w.region.Detach(layout.MulAdd(offset, int(w.size), 0)) {
+			return fmt.Errorf("%w: %w: nothing is attached at offset %d", status.ErrInvalid, status.ErrOutOfRange, offset)
+		}
+		return nil
+	})
+}
+
+func (w *window) callDynamic(op string, body func() error) error {
+	return w.call(context.Background(), op, func() error {
+		if err := w.usable(); err != nil {
+			return err
+		}
+		if !w.dynamic {
+			return fault.Invalid("the window was not made by CreateDynamic")
+		}
+		return body()
+	})
+}

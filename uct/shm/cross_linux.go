@@ -1,0 +1,100 @@
+package shm
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"sync"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/oriel-hpc/oriel/internal/race"
+	"github.com/oriel-hpc/oriel/internal/transport"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// crossLeast is where one copy by the kernel starts to beat two through the ring.
+const crossLeast = 16 << 10
+
+// cookie is what a peer reads to learn that it may, and that the process ID
+// which it has is really this process's.
+var cookie = sync.OnceValue(func() *[16]byte {
+	c := new([16]byte)
+	rand.Read(c[:])
+	return c
+})
+
+// A crossKey goes only to a peer that the kernel may let read this whole process anyway.
+type crossKey struct {
+	Memory, CookieAt uint64
+	Cookie           [16]byte
+}
+
+var _ transport.Accessor = (*conn)(nil)
+
+// Expose takes addresses of memory that is not on a stack, and so does not move.
+func (c *conn) Expose(mem []byte) []byte {
+	if !c.crossMemory {
+		return nil
+	}
+	key, _ := binary.Append(nil, binary.LittleEndian, crossKey{ // its size is fixed
+		Memory:   uint64(uintptr(unsafe.Pointer(&mem[0]))),
+		CookieAt: uint64(uintptr(unsafe.Pointer(cookie()))),
+		Cookie:   *cookie(),
+	})
+	return key
+}
+
+func (c *conn) Reach(encoded []byte, _ int) (transport.Memory, error) {
+	if !c.crossMemory {
+		return nil, fmt.Errorf("%w: cross-memory copy is switched off", status.ErrUnavailable)
+	}
+	var key crossKey
+	if _, err := binary.Decode(encoded, binary.LittleEndian, &key); err != nil {
+		return nil, fmt.Errorf("%w: cross-memory key: %w", status.ErrInvalid, err)
+	}
+	peer, err := unix.GetsockoptUcred(c.fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	var seen [16]byte
+	if err == nil {
+		_, err = (&crossMemory{int(peer.Pid), uintptr(key.CookieAt)}).Read(0, seen[:])
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: cross-memory copy: %w", status.ErrUnavailable, err)
+	}
+	if seen != key.Cookie {
+		return nil, fmt.Errorf("%w: cross-memory copy: process %d is not the peer", status.ErrUnavailable, peer.Pid)
+	}
+	return &crossMemory{int(peer.Pid), uintptr(key.Memory)}, nil
+}
+
+type crossMemory struct {
+	pid  int
+	base uintptr
+}
+
+func (*crossMemory) Least() int { return crossLeast }
+
+func (m *crossMemory) Write(offset int, src []byte) (int, error) {
+	return m.copy(unix.SYS_PROCESS_VM_WRITEV, offset, src)
+}
+
+func (m *crossMemory) Read(offset int, dst []byte) (int, error) {
+	return m.copy(unix.SYS_PROCESS_VM_READV, offset, dst)
+}
+
+// copy is sound because the kernel uses the vectors only during the call, in
+// which the stack cannot move.
+func (m *crossMemory) copy(call uintptr, offset int, b []byte) (int, error) {
+	local := unix.Iovec{Base: &b[0]}
+	local.SetLen(len(b))
+	remote := unix.RemoteIovec{Base: m.base + uintptr(offset), Len: len(b)}
+	race.Sync()
+	n, _, errno := unix.RawSyscall6(call, uintptr(m.pid),
+		uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(&remote)), 1, 0)
+	if errno != 0 {
+		return 0, os.NewSyscallError("process_vm", errno)
+	}
+	return int(n), nil
+}
