@@ -29,7 +29,8 @@ type Region struct {
 	key     wire.Key
 	mem     []byte
 	control control.Block
-	event   Event // a counter rose, a peer ended or the region was closed
+	closed  atomic.Bool // the block says so only to peers: here it turns blank
+	event   Event       // a counter rose, a peer ended or the region was closed
 
 	// Peers that can map the one map both. Data is nil for ordinary memory.
 	controlSegment, data *segment.Segment
@@ -126,7 +127,7 @@ func (r *Region) Await(ctx context.Context, done func() bool) error {
 	finished := false
 	err := r.worker.Await(ctx, func() bool {
 		finished = done()
-		return finished || r.control.Closed() || r.worker.Err() != nil
+		return finished || r.closed.Load() || r.worker.Err() != nil
 	}, &r.event)
 	switch {
 	case finished || err != nil:
