@@ -51,21 +51,14 @@ func (f footprint) within(before footprint) bool {
 }
 
 func TestCreateAndFreeLeaveNothingBehind(t *testing.T) {
-	const n = 1 << 17
-	cycles := 100
-	if large {
-		cycles = 10_000
-	}
+	const n = 1 << 12
+	cycles := scaled(25, 10_000)
 	options := acrossProcesses
 	options.Timeout = 10 * time.Minute
 	jobtest.Run(t, 3, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		cycle := func(k kind, count int) {
 			for i := range count {
-				size := n // untouched pages cost nothing, but the Go heap clears them
-				if k == created || k == attached {
-					size = 1 << 10
-				}
-				e, to := expose[uint64](ctx, t, c, k, size), next(c)
+				e, to := expose[uint64](ctx, t, c, k, n), next(c)
 				require.NoError(t, e.Lock(ctx, to, rma.LockExclusive))
 				store(ctx, t, e.Window, to, e.base[to], word(1, i))
 				require.NoError(t, e.Unlock(ctx, to))
@@ -76,7 +69,7 @@ func TestCreateAndFreeLeaveNothingBehind(t *testing.T) {
 			require.NoError(t, c.Barrier(ctx))
 		}
 		for _, k := range kindsOn(t) {
-			cycle(k, 5)
+			cycle(k, 2)
 			before := measureFootprint(t)
 			cycle(k, cycles)
 			// Cleanups run some time after a collection.

@@ -55,11 +55,8 @@ func requireUnreachable(ctx context.Context, t *jobtest.T, w *rma.Window[uint64]
 }
 
 func TestDynamicWindowHoldsManyRegions(t *testing.T) {
-	regions := 1100
-	if large {
-		regions = 70_000
-	}
-	options := acrossProcesses
+	regions := scaled(1100, 70_000)
+	options := mixed()
 	options.Timeout = 5 * time.Minute
 	inDynamicWindow(t, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
 		bufs, offsets := make([][]uint64, regions), make([]int, regions)
@@ -92,7 +89,7 @@ func TestDynamicWindowHoldsManyRegions(t *testing.T) {
 }
 
 func TestAttachmentsMayTouchButNotOverlap(t *testing.T) {
-	inDynamicWindow(t, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
+	inDynamicWindow(t, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
 		buf := make([]uint64, 30)
 		middle := mustAttach(t, w, buf[10:20])
 		for _, span := range [][2]int{{10, 20}, {0, 11}, {19, 30}, {12, 13}, {0, 30}} {
@@ -119,7 +116,7 @@ func TestAttachmentsMayTouchButNotOverlap(t *testing.T) {
 
 func TestStaleAccessIsRefused(t *testing.T) {
 	const n = 1 << 13
-	inDynamicWindow(t, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
+	inDynamicWindow(t, jobtest.Options{Transports: mixed().Transports}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
 		segment, err := memory.Allocate(8 * n)
 		require.NoError(t, err)
 		raw, err := rma.Create(ctx, c, segment.Bytes())
@@ -152,7 +149,7 @@ func TestStaleAccessIsRefused(t *testing.T) {
 }
 
 func TestAttachIgnoresLocksAndOtherRanks(t *testing.T) {
-	inDynamicWindow(t, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
+	inDynamicWindow(t, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
 		require.NoError(t, w.Lock(ctx, next(c), rma.LockExclusive))
 		require.NoError(t, c.Barrier(ctx))
 		for range c.Rank() { // no two ranks make the same calls

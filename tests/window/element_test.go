@@ -34,7 +34,7 @@ func particles(seed, n int) []particle {
 
 func TestEveryKindHoldsStructs(t *testing.T) {
 	const n = 30_000 // frames end inside elements
-	eachExposure(t, n+1, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[particle]) {
+	eachExposure(t, n+1, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[particle]) {
 		to, src, got := next(c), particles(c.Rank(), n), make([]particle, n)
 		require.NoError(t, e.Put(ctx, to, e.base[to]+1, src))
 		require.NoError(t, e.Get(ctx, to, e.base[to]+1, got))
@@ -54,7 +54,7 @@ func TestEveryKindHoldsStructs(t *testing.T) {
 }
 
 func TestViewIsTheSameWindow(t *testing.T) {
-	eachWindow(t, 3, 5, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
+	eachWindow(t, 3, 5, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
 		floats, err := rma.View[float64](w)
 		require.NoError(t, err)
 		triples, err := rma.View[[3]byte](floats)
@@ -111,7 +111,7 @@ func TestBadElementTypesAreRefused(t *testing.T) {
 		Weight float64
 		Parts  [2]struct{ Label string }
 	}
-	jobtest.Run(t, 3, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
+	jobtest.Run(t, 3, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		w := open[uint64](ctx, t, c, allocated, 8)
 		requireRefusedByName[labelled](ctx, t, c, w, "labelled", ".Parts[0].Label")
 		requireRefusedByName[*int](ctx, t, c, w, "*int")

@@ -30,6 +30,23 @@ func over(transports ...jobtest.Transport) jobtest.Options {
 	return options
 }
 
+// mixed runs the mix alone, where the ring of three ranks crosses both transports.
+// Large runs take each transport by itself too.
+func mixed() jobtest.Options {
+	if large {
+		return acrossProcesses
+	}
+	return over(jobtest.Mix)
+}
+
+// scaled returns the count for this run.
+func scaled(quick, full int) int {
+	if large {
+		return full
+	}
+	return quick
+}
+
 // kindsOn lists every kind of window that the job can make.
 func kindsOn(t *jobtest.T) []kind {
 	kinds := []kind{allocated, created, overSegment, attached}

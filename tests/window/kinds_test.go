@@ -162,7 +162,7 @@ func TestCallsOfOneKindRefuseTheOthers(t *testing.T) {
 
 func TestSeveralWindowsExposeOneMemory(t *testing.T) {
 	const n = 1 << 15
-	jobtest.Run(t, 3, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
+	jobtest.Run(t, 3, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		for _, k := range kindsOn(t) {
 			t.Logf("first window: %s", k)
 			first, to := expose[uint64](ctx, t, c, k, n+1), next(c)

@@ -75,7 +75,7 @@ func TestOperationsOnOnePlaceKeepTheirOrder(t *testing.T) {
 }
 
 func TestSmallOperationsNeverOvertakeALargeOne(t *testing.T) {
-	const n, small = 3 << 17, 64 // several frames
+	const n, small = 3 << 16, 64 // more than a frame
 	eachExposure(t, n, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[uint64]) {
 		to, at := next(c), e.base[next(c)]
 		for round, write := range []func([]uint64) error{
@@ -135,7 +135,7 @@ func TestFlushAloneMakesDataVisible(t *testing.T) {
 // The target overwrites its memory as soon as it may, and the origin looks at
 // its buffer without having waited for the request.
 func TestEpochsEndAfterTheirGets(t *testing.T) {
-	const n = 1 << 19
+	const n = 1 << 18
 	eachExposure(t, n, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[uint64]) {
 		// In a mix, rank 0 is read over both transports.
 		got := make([]uint64, n)

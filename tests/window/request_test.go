@@ -17,7 +17,7 @@ import (
 
 func TestGetAccumulateFetchesThenCombines(t *testing.T) {
 	const n = 20_001
-	eachExposure(t, n, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[uint64]) {
+	eachExposure(t, n, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[uint64]) {
 		to, at := next(c), e.base[next(c)]
 		model := make([]uint64, n)
 		for i, op := range []reduce.Op{reduce.Replace, reduce.Sum, reduce.NoOp, reduce.Xor, reduce.Max, reduce.Prod} {
@@ -48,7 +48,7 @@ func TestGetAccumulateFetchesThenCombines(t *testing.T) {
 
 func TestEveryOperationHasARequestForm(t *testing.T) {
 	const n = 10_000
-	eachExposure(t, 4*n+3, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[uint64]) {
+	eachExposure(t, 4*n+3, jobtest.Options{Transports: mixed().Transports}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[uint64]) {
 		to, at := next(c), e.base[next(c)]
 		before := pattern(1, len(e.mine))
 		copy(e.mine, before)
@@ -94,7 +94,7 @@ func TestEveryOperationHasARequestForm(t *testing.T) {
 
 func TestAnyNumberOfRequestsMayBeOutstanding(t *testing.T) {
 	const n = 100_000
-	jobtest.Run(t, 3, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
+	jobtest.Run(t, 3, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		w := open[uint64](ctx, t, c, created, n+1)
 		fill(w.Local()[:n], 1)
 		require.NoError(t, w.Fence(ctx))

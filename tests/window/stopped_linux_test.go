@@ -124,7 +124,7 @@ func TestCrossMemoryCopyFollowsItsSetting(t *testing.T) {
 }
 
 func TestWaitAnyPassesOverAPendingRequest(t *testing.T) {
-	jobtest.Run(t, 3, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
+	jobtest.Run(t, 3, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		w := open[uint64](ctx, t, c, created, 1)
 		w.Local()[0] = word(c.Rank(), 0)
 		pids := gather(ctx, t, c, []int{os.Getpid()})

@@ -63,7 +63,7 @@ func TestStridedBlocks(t *testing.T) {
 		{Len: 4, Rows: stride(0, 4, 4)},
 		{Len: 4, Rows: stride(2, 4, 4), Planes: stride(0, 8, 8)},
 	}
-	eachExposure(t, n, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[uint64]) {
+	eachExposure(t, n, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[uint64]) {
 		to, wait := next(c), awaiting(ctx)
 		model, all := make([]uint64, n), make([]uint64, n)
 		for i, b := range blocks {
@@ -116,7 +116,7 @@ func TestIndexedLists(t *testing.T) {
 		{7, scattered(3000, 7)},
 		{9000, []int{20_000, 1, 8000}},
 	}
-	eachExposure(t, n, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[uint64]) {
+	eachExposure(t, n, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[uint64]) {
 		to, wait := next(c), awaiting(ctx)
 		model, all := make([]uint64, n), make([]uint64, n)
 		for i, list := range lists {
@@ -163,7 +163,7 @@ func shifted(offsets []int, by int) []int {
 
 func TestScatteredAccumulatesAreAtomic(t *testing.T) {
 	const n, rounds = 500, 40
-	eachExposure(t, 2*n, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[int]) {
+	eachExposure(t, 2*n, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[int]) {
 		ones, offsets, want := slices.Repeat([]int{1}, n), make([]int, n), make([]int, 2*n)
 		for i := range n {
 			offsets[i] = e.base[0] + 2*(n-1-i)
@@ -182,7 +182,7 @@ func TestScatteredAccumulatesAreAtomic(t *testing.T) {
 
 func TestBadLayoutsWriteNothing(t *testing.T) {
 	const n = 100
-	eachExposure(t, n, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[uint64]) {
+	eachExposure(t, n, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[uint64]) {
 		to, at, buf := next(c), e.base[next(c)], pattern(1, 12)
 		for b, want := range map[rma.Block]error{
 			{Len: -1}:                                                  status.ErrInvalid,

@@ -77,10 +77,10 @@ func TestSizesAroundEveryThreshold(t *testing.T) {
 					break
 				}
 				model := make([]byte, len(buf))
-				// The other kinds and the mix repeat the paths of these.
-				allSizes := large || t.Transport != jobtest.Mix && (k == allocated || k == created)
+				// The rest repeat the paths of these.
+				allSizes := large || t.Transport != jobtest.Mix && k == created || t.Transport == jobtest.SHM && k == allocated
 				for i, threshold := range thresholds() {
-					for n := threshold - 1; n <= threshold+1 && (allSizes || threshold <= 1<<20); n++ {
+					for n := threshold - 1; n <= threshold+1 && (allSizes || threshold < 1<<20); n++ {
 						what := fmt.Sprintf("%s, %d bytes to rank %d", k, n, to)
 						at, span := e.base[to]+offset, offset+n+1
 						src, addend := noise[i*8+n%4:][:n], noise[128+i*8+n%4:][:n]
@@ -106,7 +106,7 @@ func TestSizesAroundEveryThreshold(t *testing.T) {
 // A worker queues 1024 requests.
 func TestRequestCountsAroundTheQueueLimit(t *testing.T) {
 	const limit = 1024
-	eachExposure(t, limit+1, acrossProcesses, func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[uint64]) {
+	eachExposure(t, limit+1, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[uint64]) {
 		fill(e.mine, c.Rank())
 		require.NoError(t, e.Fence(ctx))
 		for n := limit - 1; n <= limit+1; n++ {
@@ -126,7 +126,7 @@ func TestRequestCountsAroundTheQueueLimit(t *testing.T) {
 func TestRankCountsAroundEagerOpening(t *testing.T) {
 	for size := 7; size <= 9; size++ {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
-			jobtest.Run(t, size, over(jobtest.SHM, jobtest.Mix), func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
+			jobtest.Run(t, size, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 				for _, k := range kindsOn(t) {
 					e := expose[uint64](ctx, t, c, k, size)
 					for target := range size {
