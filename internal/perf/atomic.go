@@ -50,16 +50,16 @@ func (t *trial) checkWord(held, fetched int) error {
 	return nil
 }
 
-// The addends are small whole numbers, so that their sums are exact.
-func (t *trial) prepareAccumulate() {
-	t.addends = make([]float64, t.size/8)
-	for i := range t.addends {
-		t.addends[i] = float64(t.src[i])
+// The numbers are small whole numbers, so that their sums are exact.
+func (t *trial) prepareFloats() {
+	t.numbers = make([]float64, t.size/8)
+	for i := range t.numbers {
+		t.numbers[i] = float64(t.src[i])
 	}
 }
 
 func (t *trial) accumulate(ctx context.Context, n int) error {
-	w, src := t.floats, t.addends
+	w, src := t.floats, t.numbers
 	for range n {
 		if err := w.Accumulate(ctx, target, 0, src, reduce.Sum); err != nil {
 			return err
@@ -75,8 +75,8 @@ func (t *trial) checkAccumulate() error {
 	if t.rank != target {
 		return nil
 	}
-	sums := make([]float64, len(t.addends))
-	for i, v := range t.addends {
+	sums := make([]float64, len(t.numbers))
+	for i, v := range t.numbers {
 		sums[i] = v * float64(t.total)
 	}
 	return compare("the window", t.floats.Local(), sums...)

@@ -54,6 +54,11 @@ var definitions = []definition{
 		run: (*trial).putRateShared, check: (*trial).checkPutRateShared,
 	},
 	{
+		name: "put_column", summary: "float64s put 1,024 bytes apart in one call, then a flush",
+		unit: 8, most: WindowSize / columnStride,
+		prepare: (*trial).prepareFloats, run: (*trial).putColumn, check: (*trial).checkPutColumn,
+	},
+	{
 		name: "fetch_add", summary: "a fetch-and-add of an int64",
 		run: (*trial).fetchAdd, check: (*trial).checkFetchAdd,
 	},
@@ -64,7 +69,7 @@ var definitions = []definition{
 	{
 		name: "accumulate", summary: "a sum of float64s, then a flush",
 		unit: 8, most: WindowSize,
-		prepare: (*trial).prepareAccumulate, run: (*trial).accumulate, check: (*trial).checkAccumulate,
+		prepare: (*trial).prepareFloats, run: (*trial).accumulate, check: (*trial).checkAccumulate,
 	},
 	{
 		name: "lock_put", summary: "an exclusive lock, a put and an unlock",
@@ -75,6 +80,11 @@ var definitions = []definition{
 		name: "fence_put", summary: "a put, then a fence of all ranks",
 		unit: 1, most: WindowSize, everyone: true,
 		run: (*trial).fencePut, check: (*trial).checkPut,
+	},
+	{
+		name: "pscw_put", summary: "a put in a round of post, start, complete and wait",
+		unit: 1, most: WindowSize, everyone: true,
+		run: (*trial).pscwPut, check: (*trial).checkPut,
 	},
 	{
 		name: "barrier", summary: "a barrier of all ranks",

@@ -37,6 +37,45 @@ func (t *trial) fencePut(ctx context.Context, n int) error {
 	return nil
 }
 
+func (t *trial) pscwPut(ctx context.Context, n int) error {
+	switch t.rank {
+	case origin:
+		return t.access(ctx, n)
+	case target:
+		return t.expose(ctx, n)
+	}
+	return nil
+}
+
+func (t *trial) access(ctx context.Context, n int) error {
+	w, src, targets := t.bytes, t.src, []int{target}
+	for range n {
+		if err := w.Start(ctx, targets); err != nil {
+			return err
+		}
+		if err := w.Put(ctx, target, 0, src); err != nil {
+			return err
+		}
+		if err := w.Complete(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *trial) expose(ctx context.Context, n int) error {
+	w, origins := t.bytes, []int{origin}
+	for range n {
+		if err := w.Post(ctx, origins); err != nil {
+			return err
+		}
+		if err := w.WaitComplete(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (t *trial) barrier(ctx context.Context, n int) error {
 	c := t.comm
 	for range n {

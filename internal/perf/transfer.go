@@ -5,12 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+
+	"github.com/oriel-hpc/oriel/ucp/rma"
 )
 
 const (
 	slots      = 64      // puts between flushes
 	sharers    = 2       // goroutines on one window
 	sharerSpan = 1 << 20 // bytes from one goroutine's slots to the next's
+
+	columnStride = 128 // float64s from one element of a column to the next
 )
 
 func (t *trial) put(ctx context.Context, n int) error {
@@ -27,6 +31,32 @@ func (t *trial) put(ctx context.Context, n int) error {
 }
 
 func (t *trial) checkPut() error { return t.checkSlots(0, 1) }
+
+func (t *trial) putColumn(ctx context.Context, n int) error {
+	w, src := t.floats, t.numbers
+	column := rma.Block{Len: 1, Rows: rma.Axis{Count: len(src), Local: 1, Target: columnStride}}
+	for range n {
+		if err := w.PutStrided(ctx, target, 0, src, column); err != nil {
+			return err
+		}
+		if err := w.Flush(ctx, target); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// What lies between the column's elements must still be zero.
+func (t *trial) checkPutColumn() error {
+	if t.rank != target {
+		return nil
+	}
+	want := make([]float64, len(t.numbers)*columnStride)
+	for i, v := range t.numbers {
+		want[i*columnStride] = v
+	}
+	return compare("the window", t.floats.Local(), want...)
+}
 
 func (t *trial) prepareGet() {
 	if t.rank == target {

@@ -22,7 +22,8 @@ func perfLines(t *testing.T, transport, ranks, args string) []string {
 
 func TestPerfPrintsAFigureForEachCase(t *testing.T) {
 	const cases = "put/8 get/8 put_rate/8 put_rate_shared/8 fetch_add compare_swap accumulate/8 lock_put/8 " +
-		"fence_put/8 barrier busy_target put/1048577 get/1048577 accumulate/65536 put_rate_shared/16384"
+		"fence_put/8 barrier busy_target put/1048577 get/1048577 accumulate/65536 put_rate_shared/16384 " +
+		"pscw_put/8 put_column/8192"
 	for _, c := range [][2]string{{"shm", "allocate"}, {"shm", "create"}, {"tcp", "allocate"}} {
 		t.Run(c[0]+"/"+c[1], func(t *testing.T) {
 			var printed []string
@@ -39,7 +40,7 @@ func TestPerfPrintsAFigureForEachCase(t *testing.T) {
 }
 
 func TestPerfFillsTheWindow(t *testing.T) {
-	assert.Len(t, perfLines(t, "shm", "2", "--format plain put/16777216 put_rate/262144"), 2)
+	assert.Len(t, perfLines(t, "shm", "2", "--format plain put/16777216 put_rate/262144 put_column/131072"), 3)
 }
 
 func TestPerfTableOfWhatTheLevelAllows(t *testing.T) {
