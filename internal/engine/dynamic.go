@@ -62,7 +62,7 @@ func (s *attachments) find(offset, n int) (*attachment, error) {
 func (r *Region) Attach(mem []byte, unit int) (offset int, err error) {
 	r.worker.lock()
 	defer r.worker.unlock()
-	if r.control.Closed() {
+	if r.closed.Load() {
 		return 0, errRemoteClosed
 	}
 	s := &r.attached

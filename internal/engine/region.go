@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"sync/atomic"
 
 	"github.com/oriel-hpc/oriel/internal/control"
 	"github.com/oriel-hpc/oriel/internal/fault"
@@ -151,14 +152,14 @@ func (r *Region) close() {
 		return
 	}
 	delete(w.regions, r.key.Region)
+	r.closed.Store(true)
 	r.control.Close()
 	r.refuseLocks(errRegionClosed)
 	r.withdraw(0, math.MaxInt, errRegionClosed)
 	r.attached = attachments{}
 	r.strandIfExposed()
+	w.signal(&r.event)
 	r.release()
-	r.control.Close()  // again, for this process: the pages may have been replaced
-	w.signal(&r.event) // last, or a waiter could look between the two and sleep again
 }
 
 // withdraw stops the put that is arriving in n bytes at offset, and has the

@@ -187,7 +187,7 @@ func (r *Remote) usable() error {
 	if err := r.endpoint.Err(); err != nil {
 		return err
 	}
-	if r.Mapped() && r.control.Closed() {
+	if r.Mapped() && r.control.Closed() || r.own != nil && r.own.closed.Load() {
 		return r.endpoint.Blame(errRegionClosed)
 	}
 	return nil

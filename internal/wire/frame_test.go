@@ -30,6 +30,9 @@ func TestHeaderRoundTrip(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h := rapid.Make[Header]().Draw(t, "header")
 		h.Type = 1 + h.Type%(endOfTypes-1)
+		if h.Flags &= FlagRows | FlagListed; h.Flags == FlagListed || h.Type != Put && h.Type != Get && h.Type != Accumulate {
+			h.Flags = 0
+		}
 		h.Length %= uint32(h.MaxLength()) + 1
 		if h.Type == Eager || h.Type == Offer || h.Type == Credit {
 			h.Kind %= uint8(Classes)
@@ -43,6 +46,9 @@ func TestHeaderRoundTrip(t *testing.T) {
 func TestHeaderLimits(t *testing.T) {
 	for _, unknown := range []Type{0, endOfTypes, 255} {
 		assert.ErrorIs(t, parsed(Header{Type: unknown}), status.ErrInvalid)
+	}
+	for _, flagged := range []Header{{Type: Fetch, Flags: FlagRows}, {Type: Put, Flags: FlagListed}, {Type: Put, Flags: 5}} {
+		assert.ErrorIs(t, parsed(flagged), status.ErrInvalid)
 	}
 	for _, classed := range []Type{Eager, Offer, Credit} {
 		assert.ErrorIs(t, parsed(Header{Type: classed, Kind: uint8(Classes)}), status.ErrInvalid)

@@ -21,7 +21,8 @@ func TestKeyRoundTrip(t *testing.T) {
 
 func TestGrantRoundTrip(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		g := rapid.Make[Grant]().Draw(t, "grant")
+		g := Grant{Terms: rapid.Make[Terms]().Draw(t, "terms")}
+		g.Native = append(g.Native, rapid.SliceOfN(rapid.Byte(), 0, 64).Draw(t, "key")...)
 		b := g.Encode()
 		require.LessOrEqual(t, len(b), MaxGrant)
 		got, err := ParseGrant(b)
