@@ -94,7 +94,7 @@ func (r *Remote) doAtOnce(ctx context.Context, a Access, dst, src []byte) (finis
 		}
 		return true, err
 	}
-	if r.dynamic && len(dst) == 0 {
+	if r.dynamic && (len(dst) == 0 || n > wire.MaxInline) {
 		if err := r.confirm(ctx, a.Offset, n); err != nil {
 			return true, err
 		}

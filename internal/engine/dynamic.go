@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 	"sort"
+	"time"
 	"unsafe"
 
 	"github.com/oriel-hpc/oriel/internal/fault"
@@ -84,15 +85,31 @@ func (r *Region) Attach(mem []byte, unit int) (offset int, err error) {
 	return a.start, nil
 }
 
+// detachPatience is how long Detach waits for the origins to hear of it. A write
+// by one that is slower is refused all the same, but only in its flush.
+const detachPatience = 100 * time.Millisecond
+
 // Detach ends all access to the memory that was attached at offset, and reports whether there was any.
 func (r *Region) Detach(offset int) bool {
+	notices, found := r.detach(offset)
+	if len(notices) > 0 {
+		ctx, cancel := context.WithTimeout(context.Background(), detachPatience)
+		defer cancel()
+		for _, notice := range notices {
+			_ = notice.Wait(ctx)
+		}
+	}
+	return found
+}
+
+func (r *Region) detach(offset int) (notices []Request, found bool) {
 	w := r.worker
 	w.lock()
 	defer w.unlock()
 	s := &r.attached
 	i, found := slices.BinarySearchFunc(s.byOffset, offset, func(a *attachment, at int) int { return cmp.Compare(a.start, at) })
 	if !found {
-		return false
+		return nil, false
 	}
 	a := s.byOffset[i]
 	if s.byOffset = slices.Delete(s.byOffset, i, i+1); len(a.mem) > 0 {
@@ -104,11 +121,15 @@ func (r *Region) Detach(offset int) bool {
 	for _, e := range a.known {
 		if e == w.self {
 			e.onDetached(&h)
-		} else {
-			e.tell(h, nil)
+			continue
+		}
+		o := w.newOp(true)
+		o.head = h
+		if notice := o.request(transferRequest); e.ask(o) == nil {
+			notices = append(notices, notice)
 		}
 	}
-	return true
+	return notices, true
 }
 
 // serveLookup replies with the bounds of the attachment at an offset.

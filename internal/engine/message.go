@@ -126,18 +126,9 @@ func (e *Endpoint) newMessage(c *Channel, h *wire.Header, data []byte, size int)
 // pull has a receive fetch an offered message. The sender keeps the message
 // until it hears that all has come, so a receive that gives up loses nothing.
 func (e *Endpoint) pull(o *op, m *message) {
-	o.endpoint, o.message = e, m
+	o.message = m
 	o.head = wire.Header{Type: wire.Pull, Target: m.offer, Offset: uint64(min(m.size, len(o.dst)))}
-	e.mu.Lock()
-	err := o.refusal()
-	if err == nil {
-		e.occupy(o)
-		o.owed = o.head.Units()
-		e.addFree(&o.head, nil)
-		e.pump()
-	}
-	e.mu.Unlock()
-	if err != nil {
+	if err := e.ask(o); err != nil {
 		m.dismiss(err)
 		o.complete(err)
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/oriel-hpc/oriel/internal/transport"
@@ -22,6 +23,10 @@ type nativeLane struct {
 // emitNative moves one piece of o. It moves only one in a pump, because the
 // reader needs the mutex too.
 func (e *Endpoint) emitNative(o *op) bool {
+	if o.remote.revoked {
+		o.native = nil // frames will bring the reason
+		return true
+	}
 	if e.framed > e.completed {
 		e.fence()
 		return false
@@ -93,14 +98,23 @@ var stranded struct {
 	memory [][]byte
 }
 
-func (r *Region) strandIfExposed() {
+// revoke tells the peers that reach r natively to stop, which they may not hear at once.
+func (r *Region) revoke() {
+	if slices.ContainsFunc(r.accessors, func(e *Endpoint) bool { return !e.hungUp }) {
+		stranded.Lock()
+		stranded.memory = append(stranded.memory, r.mem)
+		stranded.Unlock()
+	}
 	for _, e := range r.accessors {
-		if !e.hungUp {
-			stranded.Lock()
-			stranded.memory = append(stranded.memory, r.mem)
-			stranded.Unlock()
-			return
-		}
+		e.tell(wire.Header{Type: wire.Revoke, Target: r.key.Region}, nil)
+	}
+}
+
+func (e *Endpoint) onRevoke(h *wire.Header) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for r := range e.remotes {
+		r.revoked = r.revoked || r.key.Region == h.Target
 	}
 }
 

@@ -155,7 +155,7 @@ func (e *Endpoint) beginPayload() {
 		if o := e.slot(h.ID); o != nil && o.abandoned {
 			in.op = o
 			return
-		} else if o != nil && o.head.Flags == 0 && in.left <= len(o.dst)-o.got {
+		} else if o != nil && o.owed > 0 && o.head.Flags == 0 && in.left <= len(o.dst)-o.got {
 			in.op, in.dst = o, o.dst[o.got:][:in.left]
 			return
 		}
@@ -213,6 +213,9 @@ func (e *Endpoint) handle(h *wire.Header, payload []byte) error {
 		}
 	case wire.Detached:
 		e.onDetached(h)
+		e.answer(h.ID, 1, nil)
+	case wire.Revoke:
+		e.onRevoke(h)
 	case wire.Bye:
 		e.hungUp = true
 		return errPeerLeft
@@ -227,7 +230,7 @@ func (e *Endpoint) onReply(h *wire.Header, payload []byte) error {
 	e.mu.Lock()
 	o := e.slot(h.ID)
 	ok := wire.Code(h.Op) == wire.CodeOK
-	if o == nil || h.Offset > uint64(o.owed) || ok && !o.abandoned && !o.take(payload, int(h.Length)) {
+	if o == nil || o.owed == 0 || h.Offset > uint64(o.owed) || ok && !o.abandoned && !o.take(payload, int(h.Length)) {
 		e.mu.Unlock()
 		return broke(fault.Invalid("a reply fits no request"))
 	}

@@ -157,7 +157,7 @@ func (r *Region) close() {
 	r.refuseLocks(errRegionClosed)
 	r.withdraw(0, math.MaxInt, errRegionClosed)
 	r.attached = attachments{}
-	r.strandIfExposed()
+	r.revoke()
 	w.signal(&r.event)
 	r.release()
 }

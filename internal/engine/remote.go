@@ -45,8 +45,8 @@ type Remote struct {
 	fault    uatomic.Error // a write failed after its call had returned
 
 	// These are under endpoint.mu.
-	closed, released bool
-	confirmed        confirmed
+	closed, released, revoked bool
+	confirmed                 confirmed
 }
 
 var errRemoteClosed = fmt.Errorf("%w: the window or region has been freed", status.ErrClosed)
@@ -233,6 +233,14 @@ func (r *Remote) Shut() {
 	r.shut()
 	e.mu.Unlock()
 	e.abandonAll(errRemoteClosed, func(o *op) bool { return o.remote == r && o.head.Type == wire.Lock })
+}
+
+// Abandon fails all that is still under way. No native transfer starts after it.
+func (r *Remote) Abandon() {
+	e := r.endpoint
+	e.worker.lock()
+	defer e.worker.unlock()
+	e.abandonAll(errRemoteClosed, func(o *op) bool { return o.remote == r })
 }
 
 // shut is called under the endpoint's mutex.

@@ -102,6 +102,21 @@ func (e *Endpoint) tell(h wire.Header, payload []byte) {
 	e.mu.Unlock()
 }
 
+// ask sends a request that needs no credit, at once.
+func (e *Endpoint) ask(o *op) error {
+	o.endpoint = e
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := o.refusal(); err != nil {
+		return err
+	}
+	e.occupy(o)
+	o.owed = o.head.Units()
+	e.addFree(&o.head, nil)
+	e.pump()
+	return nil
+}
+
 // addFree adds a frame that needs no credit. The caller holds e.mu.
 func (e *Endpoint) addFree(h *wire.Header, payload []byte) {
 	if !e.saidBye && (e.conn != nil || e.Err() == nil) {

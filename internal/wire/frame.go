@@ -32,7 +32,8 @@ const (
 	Withdraw                 // offer ID, with tag Offset on channel Target, is void
 	Wake                     // a counter of region Target was raised in mapped memory
 	Vacated                  // the lock of region Target was left in mapped memory
-	Detached                 // what was attached to region Target at Offset has gone
+	Detached                 // what was attached to region Target at Offset has gone; it is replied to
+	Revoke                   // region Target must no longer be reached natively
 	Bye                      // nothing follows
 
 	// Messages with tag Offset on channel Target. Kind is their Class.

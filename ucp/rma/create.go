@@ -87,7 +87,7 @@ func create[T any](ctx context.Context, c *comm.Comm, kind group.Kind, opts []Op
 		err := b.join(ctx, failure)
 		if err != nil {
 			remotes, _ := w.shut()
-			w.release(remotes, true) // nothing has been issued
+			w.release(remotes, false)
 		}
 		return err
 	})

@@ -109,6 +109,11 @@ func (w *window) free(ctx context.Context) error {
 			return errFreed
 		}
 		err := flushAll(ctx, w.used())
+		if err != nil {
+			for _, r := range remotes {
+				r.Abandon() // the barrier tells the others that this rank has finished
+			}
+		}
 		if broken == nil {
 			broken = w.group.Barrier(ctx, group.Free)
 		}
