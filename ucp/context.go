@@ -10,6 +10,7 @@ import (
 	"github.com/oriel-hpc/oriel/internal/config"
 	"github.com/oriel-hpc/oriel/internal/engine"
 	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/option"
 	"github.com/oriel-hpc/oriel/ucs/threadmode"
 	"github.com/oriel-hpc/oriel/worker"
 )
@@ -36,12 +37,7 @@ func WithSetting(name, value string) Option {
 // NewContext reads the settings and finds the transports that they allow.
 func NewContext(opts ...Option) (*Context, error) {
 	const op = "new context"
-	o := options{Level: threadmode.LevelMultiple}
-	for _, opt := range opts {
-		if opt != nil {
-			opt(&o)
-		}
-	}
+	o := option.Apply(options{Level: threadmode.LevelMultiple}, opts)
 	if o.Level.Mode() == 0 {
 		return nil, fault.In(op, fault.Invalid("there is no thread level %d", int(o.Level)))
 	}
@@ -61,12 +57,7 @@ func (c *Context) ThreadLevel() threadmode.Level { return (*engine.Context)(c).L
 
 // NewWorker makes a worker. In mode [threadmode.Single] it belongs to the calling goroutine.
 func (c *Context) NewWorker(opts ...worker.Option) (*worker.Worker, error) {
-	var o engine.WorkerOptions
-	for _, opt := range opts {
-		if opt != nil {
-			opt(&o)
-		}
-	}
+	o := option.Apply(engine.WorkerOptions{}, opts)
 	w, err := (*engine.Context)(c).NewWorker(o)
 	return (*worker.Worker)(w), fault.In("new worker", err)
 }

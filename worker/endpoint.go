@@ -18,6 +18,13 @@ func (e *Endpoint) call(ctx context.Context, op string, body func() error) error
 // Transport is "self", "shm", "tcp" or "rdma".
 func (e *Endpoint) Transport() string { return e.inner().Transport() }
 
+// Done is closed when the connection has ended, for whatever reason.
+func (e *Endpoint) Done() <-chan struct{} { return e.inner().Ended() }
+
+// Err is nil until the connection ends. It is status.ErrClosed if either side
+// closed it, and status.ErrPeerFailed unless this side did.
+func (e *Endpoint) Err() error { return e.inner().Err() }
+
 // Flush returns once every operation issued to the peer's regions before the
 // call is visible to everyone. It reports a write that failed after its call returned.
 func (e *Endpoint) Flush(ctx context.Context) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/option"
 )
 
 // A Region is memory that peers with its key may read and write.
@@ -14,6 +15,9 @@ type RegionOption func(*regionOptions)
 
 type regionOptions = engine.RegionOptions
 
+// ReadOnly lets peers get from a region, and nothing else.
+func ReadOnly() RegionOption { return func(o *regionOptions) { o.ReadOnly = true } }
+
 // Allocate makes a region of new, zeroed memory. Peers on this host map it.
 func (w *Worker) Allocate(size int, opts ...RegionOption) (*Region, error) {
 	return w.newRegion("allocate region", opts, func(o regionOptions) (*engine.Region, error) {
@@ -22,7 +26,7 @@ func (w *Worker) Allocate(size int, opts ...RegionOption) (*Region, error) {
 }
 
 // Register makes a region of buf. Peers on this host map it if it lies in a
-// memory.Segment.
+// memory.Segment and is not read-only.
 func (w *Worker) Register(buf []byte, opts ...RegionOption) (*Region, error) {
 	return w.newRegion("register region", opts, func(o regionOptions) (*engine.Region, error) {
 		return w.inner().Register(buf, o)
@@ -30,12 +34,7 @@ func (w *Worker) Register(buf []byte, opts ...RegionOption) (*Region, error) {
 }
 
 func (w *Worker) newRegion(op string, opts []RegionOption, create func(regionOptions) (*engine.Region, error)) (*Region, error) {
-	var o regionOptions
-	for _, opt := range opts {
-		if opt != nil {
-			opt(&o)
-		}
-	}
+	o := option.Apply(regionOptions{}, opts)
 	var r *engine.Region
 	err := call(context.Background(), w.inner(), op, func() (err error) {
 		r, err = create(o)

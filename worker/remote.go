@@ -44,3 +44,34 @@ func (r *RemoteRegion) Put(ctx context.Context, offset int, src []byte) error {
 func (r *RemoteRegion) Get(ctx context.Context, offset int, dst []byte) error {
 	return r.do(ctx, "get", engine.Access{Type: wire.Get, Offset: offset}, dst, nil)
 }
+
+// PutAsync starts a Put.
+func (r *RemoteRegion) PutAsync(ctx context.Context, offset int, src []byte) (Request, error) {
+	return r.start(ctx, "put", engine.Access{Type: wire.Put, Offset: offset}, nil, src)
+}
+
+// GetAsync starts a Get.
+func (r *RemoteRegion) GetAsync(ctx context.Context, offset int, dst []byte) (Request, error) {
+	return r.start(ctx, "get", engine.Access{Type: wire.Get, Offset: offset}, dst, nil)
+}
+
+func (r *RemoteRegion) start(ctx context.Context, op string, a engine.Access, dst, src []byte) (Request, error) {
+	return start(ctx, r.inner().Endpoint().Worker(), op, func() (engine.Request, error) { return r.inner().Start(ctx, a, dst, src) })
+}
+
+// Len is the region's size.
+func (r *RemoteRegion) Len() int { return r.inner().Len() }
+
+// Bytes is the region's own memory where that is mapped, and otherwise nil. It
+// must not be used after Close or once the endpoint has ended. A store into a
+// read-only region does not reach its owner, and spoils this side's view of that page.
+func (r *RemoteRegion) Bytes() []byte { return r.inner().Bytes() }
+
+// Close gives up the handle, which otherwise lasts as long as the endpoint. It
+// does not flush, and may be called again.
+func (r *RemoteRegion) Close() error {
+	return call(context.Background(), r.inner().Endpoint().Worker(), "close region", func() error {
+		r.inner().Close()
+		return nil
+	})
+}

@@ -15,33 +15,122 @@ type TagInfo struct {
 
 func tagInfo(info engine.Info) TagInfo { return TagInfo{info.Tag, info.Length, (*Endpoint)(info.From)} }
 
-func (e *Endpoint) envelope(tag uint64) engine.Envelope {
-	return engine.Envelope{To: e.inner(), Channel: e.inner().Worker().User().ID(), Tag: tag}
+type tagSink TagInfo
+
+func (s *tagSink) Received(info engine.Info) { *s = tagSink(tagInfo(info)) }
+
+// SendTag returns when data may be reused, which for more than 32 KiB is not
+// before a receive has taken it. Messages to one peer are matched in order. If
+// ctx ends first, the message is delivered whole or not at all.
+func (e *Endpoint) SendTag(ctx context.Context, tag uint64, data []byte) error {
+	return e.send(ctx, tag, false, data)
 }
 
-// SendTag returns when data may be reused, which for a large message is not
-// before a receive has taken it. Messages to one peer are matched in order.
-func (e *Endpoint) SendTag(ctx context.Context, tag uint64, data []byte) error {
-	return e.call(ctx, "send", func() error { return e.inner().Worker().User().Send(ctx, e.envelope(tag), data) })
+// SendTagSync is SendTag that returns only once a receive has the message.
+func (e *Endpoint) SendTagSync(ctx context.Context, tag uint64, data []byte) error {
+	return e.send(ctx, tag, true, data)
+}
+
+// SendTagGather is SendTag for one message made of several buffers.
+func (e *Endpoint) SendTagGather(ctx context.Context, tag uint64, parts ...[]byte) error {
+	return e.send(ctx, tag, false, parts...)
+}
+
+// SendTagAsync starts a SendTag.
+func (e *Endpoint) SendTagAsync(ctx context.Context, tag uint64, data []byte) (Request, error) {
+	return e.startSend(ctx, tag, false, data)
+}
+
+// SendTagSyncAsync starts a SendTagSync.
+func (e *Endpoint) SendTagSyncAsync(ctx context.Context, tag uint64, data []byte) (Request, error) {
+	return e.startSend(ctx, tag, true, data)
+}
+
+// SendTagGatherAsync starts a SendTagGather.
+func (e *Endpoint) SendTagGatherAsync(ctx context.Context, tag uint64, parts ...[]byte) (Request, error) {
+	return e.startSend(ctx, tag, false, parts...)
+}
+
+func (e *Endpoint) envelope(tag uint64, sync bool) (*engine.Channel, engine.Envelope) {
+	c := e.inner().Worker().User()
+	return c, engine.Envelope{To: e.inner(), Channel: c.ID(), Tag: tag, Sync: sync}
+}
+
+func (e *Endpoint) send(ctx context.Context, tag uint64, sync bool, parts ...[]byte) error {
+	c, env := e.envelope(tag, sync)
+	return e.call(ctx, "send", func() error { return c.Send(ctx, env, parts...) })
+}
+
+func (e *Endpoint) startSend(ctx context.Context, tag uint64, sync bool, parts ...[]byte) (Request, error) {
+	c, env := e.envelope(tag, sync)
+	return start(ctx, e.inner().Worker(), "send", func() (engine.Request, error) { return c.SendAsync(ctx, env, parts...) })
 }
 
 // RecvTag takes the first message with got&mask == tag&mask. It never sees
 // comm's or rma's traffic. A message larger than buf fills it, and the error is
 // status.ErrTruncated. If ctx ends first, no message has been consumed.
 func (w *Worker) RecvTag(ctx context.Context, tag, mask uint64, buf []byte) (TagInfo, error) {
-	return recvTag(ctx, w.inner(), nil, tag, mask, buf)
+	return receive(ctx, w.inner(), "receive", engine.Receive{Tag: tag, Mask: mask}, buf)
 }
 
 // RecvTag receives from this peer alone, and so can fail with status.ErrPeerFailed.
 func (e *Endpoint) RecvTag(ctx context.Context, tag, mask uint64, buf []byte) (TagInfo, error) {
-	return recvTag(ctx, e.inner().Worker(), e.inner(), tag, mask, buf)
+	return receive(ctx, e.inner().Worker(), "receive", engine.Receive{From: e.inner(), Tag: tag, Mask: mask}, buf)
 }
 
-func recvTag(ctx context.Context, w *engine.Worker, from *engine.Endpoint, tag, mask uint64, buf []byte) (TagInfo, error) {
+// RecvTagAsync starts a RecvTag, which [Request.Cancel] can take back. Info may be nil.
+func (w *Worker) RecvTagAsync(ctx context.Context, tag, mask uint64, buf []byte, info *TagInfo) (Request, error) {
+	return startReceive(ctx, w.inner(), engine.Receive{Tag: tag, Mask: mask}, buf, info)
+}
+
+// RecvTagAsync starts a RecvTag from this peer alone.
+func (e *Endpoint) RecvTagAsync(ctx context.Context, tag, mask uint64, buf []byte, info *TagInfo) (Request, error) {
+	return startReceive(ctx, e.inner().Worker(), engine.Receive{From: e.inner(), Tag: tag, Mask: mask}, buf, info)
+}
+
+// ProbeTag waits for the message that RecvTag would take, and leaves it. Another
+// goroutine's receive may take it before the caller's does.
+func (w *Worker) ProbeTag(ctx context.Context, tag, mask uint64) (TagInfo, error) {
+	return receive(ctx, w.inner(), "probe", engine.Receive{Tag: tag, Mask: mask, Mode: engine.Peek}, nil)
+}
+
+// ProbeTag probes for a message from this peer alone.
+func (e *Endpoint) ProbeTag(ctx context.Context, tag, mask uint64) (TagInfo, error) {
+	return receive(ctx, e.inner().Worker(), "probe", engine.Receive{From: e.inner(), Tag: tag, Mask: mask, Mode: engine.Peek}, nil)
+}
+
+// TryProbeTag is ProbeTag that reports false rather than wait.
+func (w *Worker) TryProbeTag(tag, mask uint64) (TagInfo, bool, error) {
+	return tryProbe(w.inner(), engine.Receive{Tag: tag, Mask: mask})
+}
+
+// TryProbeTag is ProbeTag that reports false rather than wait.
+func (e *Endpoint) TryProbeTag(tag, mask uint64) (TagInfo, bool, error) {
+	return tryProbe(e.inner().Worker(), engine.Receive{From: e.inner(), Tag: tag, Mask: mask})
+}
+
+func receive(ctx context.Context, w *engine.Worker, op string, want engine.Receive, buf []byte) (TagInfo, error) {
 	var info engine.Info
-	err := call(ctx, w, "receive", func() (err error) {
-		info, err = w.User().Recv(ctx, from, tag, mask, buf)
+	err := call(ctx, w, op, func() (err error) {
+		info, err = w.User().Recv(ctx, want, buf)
 		return err
 	})
 	return tagInfo(info), err
+}
+
+func startReceive(ctx context.Context, w *engine.Worker, want engine.Receive, buf []byte, info *TagInfo) (Request, error) {
+	var sink engine.Sink
+	if info != nil {
+		sink = (*tagSink)(info)
+	}
+	return start(ctx, w, "receive", func() (engine.Request, error) { return w.User().RecvAsync(want, buf, sink), nil })
+}
+
+func tryProbe(w *engine.Worker, want engine.Receive) (TagInfo, bool, error) {
+	var info engine.Info
+	err := call(context.Background(), w, "probe", func() (err error) {
+		info, err = w.User().Probe(want)
+		return err
+	})
+	return tagInfo(info), info.From != nil, err
 }

@@ -7,7 +7,6 @@ package worker
 
 import (
 	"context"
-	"slices"
 
 	"github.com/oriel-hpc/oriel/internal/engine"
 	"github.com/oriel-hpc/oriel/internal/fault"
@@ -23,10 +22,21 @@ type Option func(*options)
 
 type options = engine.WorkerOptions
 
+// WithFailureHandler has the worker call h once for each connected peer that
+// fails, on a goroutine of its own and with a context like a [Handler]'s. A peer
+// that closes its endpoint or worker has not failed.
+func WithFailureHandler(h func(ctx context.Context, e *Endpoint, err error)) Option {
+	return func(o *options) {
+		if o.OnFailure = nil; h != nil {
+			o.OnFailure = func(ctx context.Context, e *engine.Endpoint, err error) { h(ctx, (*Endpoint)(e), err) }
+		}
+	}
+}
+
 // A ConnectOption configures one connection.
 type ConnectOption func(*connectOptions)
 
-type connectOptions struct{}
+type connectOptions struct{ greeting []byte }
 
 func (w *Worker) inner() *engine.Worker { return (*engine.Worker)(w) }
 
@@ -38,6 +48,16 @@ func call(ctx context.Context, w *engine.Worker, op string, body func() error) e
 		w.Check().Leave(ctx)
 	}
 	return fault.In(op, err)
+}
+
+// start is call for a body that starts a request.
+func start(ctx context.Context, w *engine.Worker, op string, body func() (engine.Request, error)) (Request, error) {
+	var r engine.Request
+	err := call(ctx, w, op, func() (err error) {
+		r, err = body()
+		return err
+	})
+	return Request(r), err
 }
 
 // Mode follows from the threading level of the worker's context.
@@ -52,7 +72,7 @@ func (w *Worker) Address() []byte {
 	if err != nil {
 		w.inner().Context().Settings().Log.Warn("the worker's address lacks a transport", "error", err)
 	}
-	return slices.Clone(address)
+	return address
 }
 
 // Connect reaches the worker at address over the best transport that works.
@@ -68,6 +88,11 @@ func (w *Worker) Connect(ctx context.Context, address []byte, _ ...ConnectOption
 		return nil, err
 	}
 	return (*Endpoint)(e), nil
+}
+
+// Flush is [Endpoint.Flush] for all of the worker's endpoints at once.
+func (w *Worker) Flush(ctx context.Context) error {
+	return call(ctx, w.inner(), "flush", func() error { return w.inner().Flush(ctx) })
 }
 
 var errOwned = fault.Invalid("it belongs to a communicator: close that instead")

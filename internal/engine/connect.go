@@ -61,7 +61,9 @@ func (e *Endpoint) startDial(address *wire.Address) {
 		return
 	}
 	w.spawn(func() {
-		if err := e.dial(address); err != nil {
+		ctx, cancel := context.WithTimeout(w.life, w.context.settings.PeerTimeout)
+		defer cancel()
+		if err := e.dial(ctx, address); err != nil {
 			w.lock()
 			defer w.unlock()
 			if !e.Up() {
@@ -74,10 +76,8 @@ func (e *Endpoint) startDial(address *wire.Address) {
 // retryAfter is how long a dialer leaves another socket to bring its endpoint up.
 const retryAfter = 20 * time.Millisecond
 
-func (e *Endpoint) dial(address *wire.Address) error {
+func (e *Endpoint) dial(ctx context.Context, address *wire.Address) error {
 	w := e.worker
-	ctx, cancel := context.WithTimeout(w.life, w.context.settings.PeerTimeout)
-	defer cancel()
 	if address == nil {
 		encoded, err := w.job.Address(ctx, e.rank)
 		if err == nil {
@@ -97,9 +97,7 @@ func (e *Endpoint) dial(address *wire.Address) error {
 		case err == nil:
 			return nil
 		case ctx.Err() != nil:
-			// The caller's own deadline has not passed, so the error must not say so.
-			return fmt.Errorf("%w: connect: no answer within %v (ORIEL_PEER_TIMEOUT): %s",
-				status.ErrPeerFailed, w.context.settings.PeerTimeout, err.Error())
+			return w.unanswered(err)
 		case !errors.Is(err, errDuplicate) && !e.isClaimed():
 			return err
 		}
@@ -108,6 +106,13 @@ func (e *Endpoint) dial(address *wire.Address) error {
 		cancel()
 	}
 	return nil
+}
+
+// unanswered is the error for a peer that took too long to connect. The caller's
+// own deadline has not passed, so the cause is kept only as words.
+func (w *Worker) unanswered(cause error) error {
+	return fmt.Errorf("%w: connect: no answer within %v (ORIEL_PEER_TIMEOUT): %s",
+		status.ErrPeerFailed, w.context.settings.PeerTimeout, cause.Error())
 }
 
 // tryRoutes tries each transport that both ends have, best first.
@@ -127,7 +132,7 @@ func (e *Endpoint) tryRoutes(ctx context.Context, address *wire.Address) error {
 	}
 	failure := &routeError{kind: status.ErrUnavailable}
 	for _, t := range w.context.transports {
-		i := slices.IndexFunc(address.Routes, func(r wire.Route) bool { return r.Transport == t.Name() })
+		i := address.Route(t.Name())
 		if i < 0 {
 			failure.add(t.Name(), errors.New("the peer does not offer it"))
 			continue

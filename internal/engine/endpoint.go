@@ -10,6 +10,7 @@ import (
 
 	uatomic "go.uber.org/atomic"
 
+	"github.com/oriel-hpc/oriel/internal/modecheck"
 	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/internal/wire"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -25,6 +26,7 @@ type Endpoint struct {
 
 	up        atomic.Bool
 	err       uatomic.Error // why it has ended; written under mu
+	ended     chan struct{}
 	transport uatomic.String
 	event     Event // it came up, drained its queues or ended
 
@@ -39,12 +41,13 @@ type Endpoint struct {
 	mu sync.Mutex
 	sender
 	dialing bool
+	awaited int  // callers that are connecting it through a door
 	claimed bool // a socket has been chosen for it
 	remotes map[*Remote]struct{}
 }
 
 func newEndpoint(w *Worker, peer wire.Peer, number uint32) *Endpoint {
-	e := &Endpoint{worker: w, peer: peer, rank: -1, number: number, remotes: map[*Remote]struct{}{}}
+	e := &Endpoint{worker: w, peer: peer, rank: -1, number: number, ended: make(chan struct{}), remotes: map[*Remote]struct{}{}}
 	if peer.Job == w.peer.Job && int(peer.Rank) < len(w.ranks) {
 		e.rank = max(int(peer.Rank), -1)
 	}
@@ -66,6 +69,9 @@ func (e *Endpoint) Up() bool { return e.up.Load() }
 
 // Err is nil until e ends.
 func (e *Endpoint) Err() error { return e.err.Load() }
+
+// Ended is closed when e ends.
+func (e *Endpoint) Ended() <-chan struct{} { return e.ended }
 
 // Blame adds the peer's rank and transport to an error that names none.
 func (e *Endpoint) Blame(err error) error {
@@ -161,7 +167,14 @@ func (e *Endpoint) end(err error) {
 		delete(w.endpoints, e.peer)
 		w.mu.Unlock()
 	}
+	close(e.ended)
 	w.signal(&e.event)
+	if w.onFailure != nil && conn != nil && w.Err() == nil && !errors.Is(err, status.ErrClosed) {
+		go func() {
+			defer w.survive("failure", e.rank)
+			w.onFailure(modecheck.Exempt(w.life), e, err)
+		}()
+	}
 }
 
 // lost is the error for a peer that went without a word. That is no failure

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"github.com/oriel-hpc/oriel/internal/wire"
 )
@@ -55,11 +57,17 @@ func (r *Remote) Flush(ctx context.Context) error { return r.StartFlush().Wait(c
 
 // Flush returns once all that was issued to any region of the peer is visible.
 // A failed write fails the flushes that are under way or next begin.
-func (e *Endpoint) Flush(ctx context.Context) (err error) {
+func (e *Endpoint) Flush(ctx context.Context) error { return e.endFlush(ctx, e.beginFlush()) }
+
+func (e *Endpoint) beginFlush() *op {
 	e.mu.Lock()
 	e.flushing++
 	e.mu.Unlock()
-	if o := e.startFlush(); o != nil {
+	return e.startFlush()
+}
+
+func (e *Endpoint) endFlush(ctx context.Context, o *op) (err error) {
+	if o != nil {
 		err = o.release(o.wait(ctx))
 	}
 	Order()
@@ -90,4 +98,20 @@ func (e *Endpoint) onFault(h *wire.Header, text []byte) {
 			r.fault.Store(err)
 		}
 	}
+}
+
+// Flush is Flush for every endpoint that is up.
+func (w *Worker) Flush(ctx context.Context) error {
+	endpoints := slices.DeleteFunc(w.allEndpoints(), func(e *Endpoint) bool { return !e.Up() })
+	flushes := make([]*op, len(endpoints))
+	for i, e := range endpoints {
+		flushes[i] = e.beginFlush()
+	}
+	err := w.Err()
+	for i, e := range endpoints {
+		if flushErr := e.endFlush(ctx, flushes[i]); flushes[i] != nil || e.Up() {
+			err = cmp.Or(err, flushErr)
+		}
+	}
+	return err
 }

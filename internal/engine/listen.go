@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"net"
@@ -12,40 +13,64 @@ import (
 	"github.com/oriel-hpc/oriel/internal/wire"
 )
 
-// listening is the part of a worker that peers connect to. A worker whose
-// address nobody has asked for does not listen.
+// listening is the part of a worker that peers connect to. A transport does not
+// listen until its address is asked for.
 type listening struct {
-	listenOnce sync.Once
-	listeners  []transport.Listener
-	address    []byte
-	listenErr  error
+	listenMu  sync.Mutex
+	listeners map[place]transport.Listener
+	deaf      bool      // the worker is closing
+	strangers list.List // sockets that have not proved the secret, oldest first
+}
+
+type place struct {
+	transport transport.Transport
+	oneHost   bool
 }
 
 // Address starts to listen, and returns what a peer passes to Connect. The
 // error names the transports that the address lacks because they cannot listen.
-func (w *Worker) Address() ([]byte, error) {
-	w.listenOnce.Do(func() {
-		a := wire.Address{Peer: w.peer}
-		if w.job == nil && w.context.settings.Secret == nil {
-			a.Secret = w.secret
+func (w *Worker) Address() (address []byte, err error) {
+	a := wire.Address{Peer: w.peer}
+	if w.job == nil && w.context.settings.Secret == nil {
+		a.Secret = w.secret
+	}
+	for _, t := range w.context.transports {
+		at, listenErr := w.listen(t, w.job != nil && w.job.OneHost)
+		if err = errors.Join(err, listenErr); at != nil {
+			a.Routes = append(a.Routes, wire.Route{Transport: t.Name(), Address: at})
 		}
-		for _, t := range w.context.transports {
-			l, err := t.Listen(w.job != nil && w.job.OneHost)
-			if err != nil {
-				w.listenErr = errors.Join(w.listenErr, err)
-				continue
-			}
-			w.listeners = append(w.listeners, l)
-			a.Routes = append(a.Routes, wire.Route{Transport: t.Name(), Address: l.Address()})
-			w.spawn(func() { w.acceptAll(t, l) })
-		}
-		w.address = a.Encode()
+	}
+	return a.Encode(), err
+}
+
+// listen returns w's address on one transport, or nil if it cannot have one.
+func (w *Worker) listen(t transport.Transport, oneHost bool) ([]byte, error) {
+	w.listenMu.Lock()
+	defer w.listenMu.Unlock()
+	if l := w.listeners[place{t, oneHost}]; l != nil {
+		return l.Address(), nil
+	}
+	if w.deaf {
+		return nil, nil
+	}
+	l, err := t.Listen(oneHost)
+	if err != nil {
+		return nil, err
+	}
+	if w.listeners == nil {
+		w.listeners = map[place]transport.Listener{}
+	}
+	w.listeners[place{t, oneHost}] = l
+	w.spawn(func() {
+		w.acceptAll(t.Name(), l, func(socket net.Conn, proved func()) { w.accept(t, socket, proved) })
 	})
-	return w.address, w.listenErr
+	return l.Address(), nil
 }
 
 func (w *Worker) stopListening() {
-	w.listenOnce.Do(func() {})
+	w.listenMu.Lock()
+	defer w.listenMu.Unlock()
+	w.deaf = true
 	for _, l := range w.listeners {
 		_ = l.Close()
 	}
@@ -54,7 +79,8 @@ func (w *Worker) stopListening() {
 // acceptPause is the rest after a failed accept, such as one for want of descriptors.
 const acceptPause = 50 * time.Millisecond
 
-func (w *Worker) acceptAll(t transport.Transport, l net.Listener) {
+// acceptAll serves each socket on its own goroutine. Serve calls proved once the handshake is over.
+func (w *Worker) acceptAll(name string, l net.Listener, serve func(socket net.Conn, proved func())) {
 	for failing := false; ; {
 		socket, err := l.Accept()
 		switch {
@@ -62,23 +88,44 @@ func (w *Worker) acceptAll(t transport.Transport, l net.Listener) {
 			return
 		case err != nil:
 			if !failing {
-				w.context.settings.Log.Warn("cannot accept a connection", "transport", t.Name(), "error", err)
+				w.context.settings.Log.Warn("cannot accept a connection", "on", name, "error", err)
 			}
 			time.Sleep(acceptPause)
-		case !w.spawn(func() { w.accept(t, socket) }):
-			_ = socket.Close()
+		default:
+			if proved := w.addStranger(socket); !w.spawn(func() { serve(socket, proved) }) {
+				proved()
+				_ = socket.Close()
+			}
 		}
 		failing = err != nil
 	}
 }
 
-func (w *Worker) accept(t transport.Transport, socket net.Conn) {
+// MaxStrangers bounds a worker's sockets that have not proved the secret. One
+// more drops the oldest, so that silent ones cannot keep a real peer out.
+const MaxStrangers = 256
+
+func (w *Worker) addStranger(socket net.Conn) (proved func()) {
+	w.listenMu.Lock()
+	defer w.listenMu.Unlock()
+	if w.strangers.Len() == MaxStrangers {
+		_ = w.strangers.Remove(w.strangers.Front()).(net.Conn).Close()
+	}
+	entry := w.strangers.PushBack(socket)
+	return func() {
+		w.listenMu.Lock()
+		defer w.listenMu.Unlock()
+		w.strangers.Remove(entry)
+	}
+}
+
+func (w *Worker) accept(t transport.Transport, socket net.Conn, proved func()) {
 	ctx, cancel := context.WithTimeout(w.life, w.context.settings.PeerTimeout)
 	defer cancel()
 	var e *Endpoint
 	err := guard(ctx, socket, func() error {
 		peer, err := handshake.Accept(socket, w.secret, w.peer)
-		if err != nil {
+		if proved(); err != nil {
 			return err
 		}
 		e = w.endpoint(peer)
@@ -93,19 +140,30 @@ func (w *Worker) accept(t transport.Transport, socket net.Conn) {
 		return
 	}
 	w.context.settings.Log.Debug("dropped a connection", "transport", t.Name(), "error", err)
-	if e != nil && e.rank < 0 {
+	if e != nil {
 		e.discardIfUnused(err)
 	}
 }
 
-// discardIfUnused forgets a peer whose attempt to connect came to nothing.
+// discardIfUnused forgets a peer outside the job whose attempt to connect came to nothing.
 func (e *Endpoint) discardIfUnused(cause error) {
 	e.worker.lock()
 	defer e.worker.unlock()
 	e.mu.Lock()
-	unused := !e.claimed && !e.dialing
+	unused := e.rank < 0 && !e.claimed && !e.dialing && e.awaited == 0
 	e.mu.Unlock()
 	if unused {
 		e.end(e.lost(cause))
 	}
+}
+
+// await keeps e from being discarded until the function that it returns is called.
+func (e *Endpoint) await() (done func()) {
+	change := func(by int) {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.awaited += by
+	}
+	change(1)
+	return func() { change(-1) }
 }

@@ -20,22 +20,25 @@ type Envelope struct {
 	Sync    bool // the send ends only once a receive has the message
 }
 
-// Send returns when data may be reused.
-func (c *Channel) Send(ctx context.Context, env Envelope, data []byte) error {
-	if c.sendAtOnce(&env, data) {
+// Send sends one message made of parts, and returns when they may be reused.
+func (c *Channel) Send(ctx context.Context, env Envelope, parts ...[]byte) error {
+	if c.sendAtOnce(&env, parts) {
 		return nil
 	}
 	if err := env.To.Ready(ctx); err != nil {
 		return err
 	}
 	o := c.worker.newOp(false)
-	c.submit(o, &env, o.source(data))
+	for _, part := range parts {
+		o.parts = append(o.parts, o.source(part))
+	}
+	c.submit(o, &env)
 	return o.release(o.wait(ctx))
 }
 
 // SendAsync starts a Send.
-func (c *Channel) SendAsync(ctx context.Context, env Envelope, data []byte) (Request, error) {
-	if c.sendAtOnce(&env, data) {
+func (c *Channel) SendAsync(ctx context.Context, env Envelope, parts ...[]byte) (Request, error) {
+	if c.sendAtOnce(&env, parts) {
 		return Request{}, nil
 	}
 	env.To.Dial()
@@ -43,8 +46,9 @@ func (c *Channel) SendAsync(ctx context.Context, env Envelope, data []byte) (Req
 		return Request{}, err
 	}
 	o := c.worker.newOp(true)
+	o.parts = append(o.parts, parts...)
 	r := o.request(transferRequest)
-	c.submit(o, &env, data)
+	c.submit(o, &env)
 	return r.started()
 }
 
@@ -52,27 +56,46 @@ func (c *Channel) header(env *Envelope) wire.Header {
 	return wire.Header{Type: wire.Eager, Kind: uint8(c.class), Target: env.Channel, Offset: env.Tag}
 }
 
-func (c *Channel) sendAtOnce(env *Envelope, data []byte) bool {
-	if len(data) > copyLimit || env.Sync || c.Err() != nil {
+func totalLength(parts [][]byte) (n int) {
+	for _, part := range parts {
+		n += len(part)
+	}
+	return n
+}
+
+func (c *Channel) sendAtOnce(env *Envelope, parts [][]byte) bool {
+	n := totalLength(parts)
+	if n > copyLimit || env.Sync || c.Err() != nil {
 		return false
 	}
 	e, h := env.To, c.header(env)
-	h.Length = uint32(len(data))
+	h.Length = uint32(n)
 	e.mu.Lock()
-	sent := e.tryAdd(&h, c.class, data)
+	sent := e.tryAdd(&h, c.class, nil)
 	if sent {
+		for _, part := range parts {
+			e.out.extend(part)
+		}
 		e.write()
 	}
 	e.mu.Unlock()
 	return sent
 }
 
-func (c *Channel) submit(o *op, env *Envelope, data []byte) {
-	o.channel, o.head, o.src = c, c.header(env), data
-	if len(data) > EagerLimit || env.Sync {
-		o.head.Type, o.replied, o.offered = wire.Offer, true, data
-		o.src = binary.LittleEndian.AppendUint64(o.stage(8)[:0], uint64(len(data)))
+func (c *Channel) submit(o *op, env *Envelope) {
+	o.channel, o.head, o.size = c, c.header(env), totalLength(o.parts)
+	switch {
+	case o.size > EagerLimit || env.Sync:
+		o.head.Type, o.replied = wire.Offer, true
+		o.src = binary.LittleEndian.AppendUint64(o.stage(8)[:0], uint64(o.size))
 		o.offer = o.head
+	case len(o.parts) == 1:
+		o.src = o.parts[0]
+	default:
+		o.src = o.stage(o.size)[:0]
+		for _, part := range o.parts {
+			o.src = append(o.src, part...)
+		}
 	}
 	o.left = len(o.src)
 	env.To.submit(o, false)
@@ -93,21 +116,22 @@ func (e *Endpoint) onMessage(h *wire.Header, payload []byte) error {
 		return nil
 	}
 	c.mu.Lock()
-	r := c.receives.Take(h.Offset, e.number)
+	info := Info{h.Offset, size, e}
+	r := c.taker(info)
 	switch {
 	case r == nil:
 		c.messages.Add(&e.newMessage(c, h, payload, size).Message)
 		c.mu.Unlock()
 	case h.Type == wire.Eager:
 		c.mu.Unlock()
-		copy(r.Value.dst, payload)
-		r.Value.received(Info{h.Offset, size, e})
+		copy(r.dst, payload)
+		r.received(info)
 		e.refund(h.Class(), h.Cost())
 	default:
 		m := e.newMessage(c, h, nil, size)
 		m.place = c.messages.Reserve()
 		c.mu.Unlock()
-		m.deliver(r.Value)
+		m.deliver(r)
 	}
 	return nil
 }
@@ -146,12 +170,12 @@ func (e *Endpoint) onPull(h *wire.Header) error {
 	case o.abandoned:
 		e.addError(h.ID, h.Units(), wire.ErrWithdrawn)
 		return nil
-	case h.Units() > len(o.offered):
+	case h.Units() > o.size:
 		return broke(fault.Invalid("a pull exceeds its offer"))
 	}
 	e.stopServing(o) // an earlier receive gave up
 	o.head = wire.Header{Type: wire.Reply, ID: h.ID}
-	o.src, o.left = o.offered, h.Units()
+	o.src, o.part, o.left = nil, 0, h.Units()
 	e.queues[wire.Classes].push(o)
 	return nil
 }

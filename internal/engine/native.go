@@ -60,7 +60,7 @@ func (e *Endpoint) emitNative(o *op) bool {
 
 // fence sends a flush that nobody waits for, unless one is on its way.
 func (e *Endpoint) fence() {
-	if e.fenced == e.framed || e.credit[wire.ClassWindow] < (&wire.Header{}).Cost() {
+	if e.fenced == e.framed || e.credit[wire.ClassWindow] < wire.Overhead {
 		return
 	}
 	o := e.worker.newOp(true)

@@ -22,7 +22,8 @@ type op struct {
 	event   Event
 	async   bool
 	scratch []byte
-	offsets []int // of an indexed transfer
+	parts   [][]byte // of a message that waits to be pulled
+	offsets []int    // of an indexed transfer
 	opUse
 }
 
@@ -53,7 +54,9 @@ type opUse struct {
 	got       int
 	failure   error // the first that a reply brought
 
-	offered []byte      // a whole message that waits to be pulled
+	part    int // the next of parts to send
+	size    int // of the message in parts
+	mode    ReceiveMode
 	offer   wire.Header // that announced it
 	receive match.Receive[*op]
 	sender  *Endpoint // that a receive is limited to
@@ -83,12 +86,18 @@ func (o *op) done() bool { return o.state.Load() != o.began }
 
 func (o *op) reset() {
 	o.opUse = opUse{}
+	o.dropParts()
 	if o.scratch = o.scratch[:0]; cap(o.scratch) > wire.MaxInline {
 		o.scratch = nil
 	}
 	if o.offsets = o.offsets[:0]; cap(o.offsets) > wire.MaxInline {
 		o.offsets = nil
 	}
+}
+
+func (o *op) dropParts() {
+	clear(o.parts)
+	o.parts = o.parts[:0]
 }
 
 // complete publishes the result. The caller must not touch o afterwards.
@@ -231,7 +240,8 @@ func (e *Endpoint) letGo(o *op, err error) *message {
 	if e.in.op == o {
 		e.in.dst = nil
 	}
-	o.src, o.dst, o.offered = nil, nil, nil
+	o.src, o.dst = nil, nil
+	o.dropParts()
 	e.settle(o)
 	if !e.listed {
 		e.enlist() // what stood behind o may go now

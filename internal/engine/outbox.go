@@ -40,6 +40,12 @@ func (b *outbox) add(h *wire.Header, payload []byte) {
 	b.length += wire.HeaderSize + len(payload)
 }
 
+// extend adds to the payload of the last frame.
+func (b *outbox) extend(payload []byte) {
+	b.buf = append(b.buf, payload...)
+	b.length += len(payload)
+}
+
 func (b *outbox) lend(h *wire.Header, l loan) {
 	b.add(h, nil)
 	l.at = len(b.buf)

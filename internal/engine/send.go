@@ -301,7 +301,11 @@ func (e *Endpoint) emitFrame(o *op) bool {
 	n := min(o.left, h.MaxLength())
 	h.Length = uint32(n)
 	if h.Type == wire.Reply {
-		h.Offset = uint64(n) // it settles what it carries
+		for ; len(o.src) == 0; o.part++ {
+			o.src = o.parts[o.part]
+		}
+		n = min(n, len(o.src))
+		h.Length, h.Offset = uint32(n), uint64(n) // it settles what it carries
 	} else if !e.spend(o, &h) {
 		return false
 	}

@@ -23,6 +23,9 @@ import (
 // WorkerOptions is what worker.Option sets.
 type WorkerOptions struct {
 	Job *Job // nil for a worker that is in none
+
+	// OnFailure runs on a goroutine of its own for each peer that fails.
+	OnFailure func(context.Context, *Endpoint, error)
 }
 
 // Job is a worker's place among ranks.
@@ -39,15 +42,17 @@ type Job struct {
 
 // A Worker holds the connections, regions and channels that progress together.
 type Worker struct {
-	check   *modecheck.Checker
-	context *Context
-	job     *Job
-	peer    wire.Peer
-	secret  []byte
-	self    *Endpoint
-	user    *Channel
-	err     uatomic.Error // why the worker has stopped
-	ranks   []atomic.Pointer[Endpoint]
+	check     *modecheck.Checker
+	context   *Context
+	job       *Job
+	peer      wire.Peer
+	secret    []byte
+	self      *Endpoint
+	user      *Channel
+	streams   *Channel
+	onFailure func(context.Context, *Endpoint, error)
+	err       uatomic.Error // why the worker has stopped
+	ranks     []atomic.Pointer[Endpoint]
 
 	life     context.Context // ends when the worker stops
 	endLife  context.CancelFunc
@@ -63,6 +68,7 @@ type Worker struct {
 
 	pacing
 	listening
+	handlers
 
 	mu        sync.Mutex
 	endpoints map[wire.Peer]*Endpoint
@@ -83,6 +89,7 @@ func (c *Context) NewWorker(opts WorkerOptions) (*Worker, error) {
 		check:     modecheck.New(c.level, c.settings.ThreadCheck),
 		context:   c,
 		job:       opts.Job,
+		onFailure: opts.OnFailure,
 		peer:      wire.Peer{Job: random64(), Rank: -1},
 		secret:    c.settings.Secret,
 		polling:   polling{poller: p, byDescriptor: map[int32]*Endpoint{}},
@@ -98,7 +105,7 @@ func (c *Context) NewWorker(opts WorkerOptions) (*Worker, error) {
 		w.secret = []byte(rand.Text())
 	}
 	w.initPacing()
-	w.user = w.NewChannel(wire.ClassUser) // the first, so it has the same ID in every worker
+	w.openChannels()
 	w.self = w.endpoint(w.peer)
 	w.self.claim()
 	w.self.attach(transport.Self(), "self")
@@ -127,6 +134,12 @@ func (w *Worker) InJob() bool { return w.job != nil }
 // User is the channel of the users' own tags.
 func (w *Worker) User() *Channel { return w.user }
 
+// Streams is the channel on which streams are asked for.
+func (w *Worker) Streams() *Channel { return w.streams }
+
+// Life is a context that ends when w stops.
+func (w *Worker) Life() context.Context { return w.life }
+
 // Err is nil until the worker is closed or its job is aborted.
 func (w *Worker) Err() error { return w.err.Load() }
 
@@ -151,6 +164,7 @@ func (w *Worker) endpoint(peer wire.Peer) *Endpoint {
 		w.endpoints[peer] = e
 		if err := w.Err(); err != nil {
 			e.err.Store(err)
+			close(e.ended)
 		}
 	}
 	return e
@@ -231,4 +245,12 @@ func (w *Worker) Close(ctx context.Context) (err error) {
 		w.context.forget(w)
 	})
 	return err
+}
+
+// openChannels makes the channels that every worker has. They are made first
+// and in one order, so they have the same IDs everywhere.
+func (w *Worker) openChannels() {
+	w.user = w.NewChannel(wire.ClassUser)
+	w.active = w.NewChannel(wire.ClassActive)
+	w.streams = w.NewChannel(wire.ClassStream)
 }

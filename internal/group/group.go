@@ -143,7 +143,7 @@ func (g *Group) exchange(ctx context.Context, tag uint64, to int, src []byte, fr
 		sending, err = g.channel.SendAsync(ctx, g.envelope(to, tag), src)
 	}
 	if err == nil && from != nobody {
-		info, err = g.channel.Recv(ctx, g.Endpoint(from), tag, ^uint64(0), dst)
+		info, err = g.channel.Recv(ctx, engine.Receive{From: g.Endpoint(from), Tag: tag, Mask: ^uint64(0)}, dst)
 		if info.Length > len(dst) && tag == tagAgree {
 			info.Length, err = len(dst), nil // its start shows how the calls differ
 		}

@@ -40,21 +40,36 @@ func New(level threadmode.Level, on bool) *Checker {
 
 // Enter begins a call, or returns an error that wraps
 // [threadmode.ErrViolation]. Calls do not nest.
-func (c *Checker) Enter(_ context.Context) error {
+func (c *Checker) Enter(ctx context.Context) error {
 	if c == nil {
 		return nil
 	}
-	return c.enter()
+	return c.enter(ctx)
 }
 
 // Leave ends a call for which Enter returned nil.
-func (c *Checker) Leave(_ context.Context) {
+func (c *Checker) Leave(ctx context.Context) {
 	if c != nil {
+		c.leave(ctx)
+	}
+}
+
+type exemptKey struct{}
+
+// Exempt returns a context whose calls are not checked: for the handlers that
+// the library itself runs on other goroutines.
+func Exempt(ctx context.Context) context.Context { return context.WithValue(ctx, exemptKey{}, true) }
+
+func (c *Checker) leave(ctx context.Context) {
+	if ctx.Value(exemptKey{}) == nil {
 		c.busy.Store(false)
 	}
 }
 
-func (c *Checker) enter() error {
+func (c *Checker) enter(ctx context.Context) error {
+	if ctx.Value(exemptKey{}) != nil {
+		return nil
+	}
 	if c.level == threadmode.LevelSingle {
 		if caller := c.goroutine(); caller != c.owner {
 			return fmt.Errorf("%w: goroutine %d called a worker that belongs to goroutine %d at level single: "+

@@ -153,6 +153,9 @@ func (s *Segment) mmap(fd, offset, size, prot int) error {
 	flags := unix.MAP_SHARED
 	if fd < 0 {
 		flags = unix.MAP_PRIVATE | unix.MAP_ANON
+	} else if prot == unix.PROT_READ {
+		// A stray store then stays in this process, and does not end it.
+		flags, prot = unix.MAP_PRIVATE|unix.MAP_NORESERVE, readWrite
 	}
 	skip := offset % os.Getpagesize()
 	end := skip + size

@@ -40,6 +40,11 @@ type Transport interface {
 	Close() error
 }
 
+// An Adopter is a Transport whose Open also takes a socket that it did not make.
+type Adopter interface {
+	Adopts(socket net.Conn) bool
+}
+
 // A Listener accepts the sockets of one worker.
 type Listener interface {
 	net.Listener

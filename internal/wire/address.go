@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
@@ -30,6 +31,11 @@ type Address struct {
 type Route struct {
 	Transport string
 	Address   []byte
+}
+
+// Route is the index of the route over a transport, or -1.
+func (a *Address) Route(transport string) int {
+	return slices.IndexFunc(a.Routes, func(r Route) bool { return r.Transport == transport })
 }
 
 // Encode gives the form that users pass around.

@@ -68,15 +68,20 @@ type Class uint8
 const (
 	ClassUser Class = iota
 	ClassCollective
+	ClassActive
+	ClassStream
 	ClassWindow
 	Classes // the count, and the class of frames that need no credit
 )
 
-// Allowance is the credit with which each class starts.
-var Allowance = [Classes]int{ClassUser: 24 << 20, ClassCollective: 8 << 20, ClassWindow: 8 << 20}
+// Allowance is the credit with which each class starts. Each stream also has a
+// window of its own, and their class has room for all that an endpoint may have.
+var Allowance = [Classes]int{
+	ClassUser: 24 << 20, ClassCollective: 8 << 20, ClassActive: 8 << 20, ClassStream: 1 << 30, ClassWindow: 8 << 20,
+}
 
-// overhead is charged for each frame, to pay for the record that may hold it.
-const overhead = 128
+// Overhead is charged for each frame, to pay for the record that may hold it.
+const Overhead = 128
 
 // Header starts every frame.
 type Header struct {
@@ -150,7 +155,7 @@ func (h *Header) Class() Class {
 }
 
 // Cost is the credit that the frame spends. A read pays for its reply.
-func (h *Header) Cost() int { return overhead + int(h.Length) }
+func (h *Header) Cost() int { return Overhead + int(h.Length) }
 
 // Units is how much the replies to this request settle in all: the bytes of a
 // read, or else one.

@@ -10,6 +10,7 @@ import (
 	"github.com/oriel-hpc/oriel/internal/engine"
 	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/group"
+	"github.com/oriel-hpc/oriel/internal/option"
 	"github.com/oriel-hpc/oriel/internal/wire"
 	"github.com/oriel-hpc/oriel/ucp/comm"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -70,12 +71,8 @@ func create[T any](ctx context.Context, c *comm.Comm, kind group.Kind, opts []Op
 	g := (*group.Group)(c)
 	v, failure := elementOf[T]()
 	w := &window{rank: g.Rank(), check: g.Worker().Check(), opening: map[int]*engine.Remote{}}
-	b := &builder{window: w, parent: g, call: group.Call{Kind: kind, ElemSize: int(v.size)}, options: options{Members: g.Members()}}
-	for _, opt := range opts {
-		if opt != nil {
-			opt(&b.options)
-		}
-	}
+	b := &builder{window: w, parent: g, call: group.Call{Kind: kind, ElemSize: int(v.size)}}
+	b.options = option.Apply(options{Members: g.Members()}, opts)
 	err := w.call(ctx, kind.String(), func() error {
 		if err := g.Begin(); err != nil {
 			return err

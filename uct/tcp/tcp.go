@@ -221,6 +221,11 @@ func connect(ctx context.Context, at netip.AddrPort, last bool) (net.Conn, error
 	return nil, socket.Failure(status.ErrPeerFailed, err)
 }
 
+func (*medium) Adopts(c net.Conn) bool {
+	_, ok := c.(*net.TCPConn)
+	return ok
+}
+
 func (m *medium) Open(_ context.Context, c net.Conn, _ bool) (transport.Conn, error) {
 	stream, ok := c.(*net.TCPConn)
 	if !ok {

@@ -1,0 +1,215 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/oriel-hpc/oriel/internal/match"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// A Receive asks for the first message with got&Mask == Tag&Mask.
+type Receive struct {
+	From      *Endpoint // nil for any peer
+	Tag, Mask uint64
+	Mode      ReceiveMode
+}
+
+// A ReceiveMode says whether a receive takes the message that it matches. One
+// that does not still returns its Info, with no error.
+type ReceiveMode uint8
+
+// The modes.
+const (
+	Take ReceiveMode = iota
+	TakeIfFits
+	Peek
+)
+
+func (r *Receive) pattern() match.Pattern {
+	if r.From == nil {
+		return match.Pattern{Tag: r.Tag, Mask: r.Mask, Source: match.AnySource}
+	}
+	return match.Pattern{Tag: r.Tag, Mask: r.Mask, Source: r.From.number}
+}
+
+// Recv waits for a message. If ctx ends first, it has consumed none.
+func (c *Channel) Recv(ctx context.Context, want Receive, buf []byte) (Info, error) {
+	o := c.worker.newOp(false)
+	dst, staged := o.destination(buf)
+	c.start(o, &want, dst)
+	err := o.wait(ctx)
+	info := o.info
+	if staged && !o.declines(info.Length) {
+		copy(buf, dst[:min(len(dst), info.Length)])
+	}
+	return info, o.release(err)
+}
+
+// RecvAsync starts a Recv. Sink may be nil.
+func (c *Channel) RecvAsync(want Receive, buf []byte, sink Sink) Request {
+	o := c.worker.newOp(true)
+	o.sink = sink
+	r := o.request(receiveRequest)
+	c.start(o, &want, buf)
+	return r
+}
+
+// Probe describes the message that Recv would take now. From is nil if there is none.
+func (c *Channel) Probe(want Receive) (Info, error) {
+	c.worker.Poll()
+	err := c.Err()
+	if err == nil && want.From != nil {
+		want.From.Dial()
+		err = want.From.Err() // read first, since what it sent before it ended still counts
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if m := c.messages.Find(want.pattern()); m != nil {
+		return m.Value.info(), nil
+	}
+	return Info{}, err
+}
+
+func (m *message) info() Info { return Info{m.Tag, m.size, m.from} }
+
+func (c *Channel) start(o *op, want *Receive, dst []byte) {
+	o.channel, o.dst, o.sender, o.mode = c, dst, want.From, want.Mode
+	o.receive.Pattern, o.receive.Value = want.pattern(), o
+	if want.From != nil {
+		want.From.Dial() // only a connection tells of the sender's death
+	}
+	c.post(o)
+}
+
+// declines reports whether o leaves a message of that size where it is.
+func (o *op) declines(size int) bool {
+	return o.mode == Peek || o.mode == TakeIfFits && size > len(o.dst)
+}
+
+// taker removes the first receive that takes a message, or returns nil. Those
+// before it that only look are done. The caller holds c.mu and the progress lock.
+func (c *Channel) taker(info Info) *op {
+	for {
+		r := c.receives.Take(info.Tag, info.From.number)
+		if r == nil {
+			return nil
+		}
+		if !r.Value.declines(info.Length) {
+			return r.Value
+		}
+		r.Value.received(info)
+	}
+}
+
+// post matches a receive with a waiting message, or else queues it.
+func (c *Channel) post(o *op) {
+	c.mu.Lock()
+	err := c.Err()
+	if m := c.messages.Find(o.receive.Pattern); m != nil && err == nil {
+		if info := m.Value.info(); o.declines(info.Length) {
+			c.mu.Unlock()
+			o.received(info)
+			return
+		}
+		m.Value.place = c.messages.Remove(m)
+		c.mu.Unlock()
+		m.Value.deliver(o)
+		return
+	}
+	if err == nil && o.sender != nil {
+		err = o.sender.Err()
+	}
+	if err == nil {
+		c.receives.Restore(&o.receive)
+	}
+	c.mu.Unlock()
+	if err != nil {
+		o.complete(err)
+	}
+}
+
+// unpost fails a receive if it is still queued.
+func (c *Channel) unpost(o *op, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.receives.Remove(&o.receive) {
+		if o.sender != nil {
+			err = o.sender.Blame(err)
+		}
+		o.complete(err)
+	}
+}
+
+// restore gives a message whose receive gave up to the next one.
+func (c *Channel) restore(m *message) {
+	c.mu.Lock()
+	r := c.taker(m.info())
+	if r == nil {
+		c.messages.Restore(&m.Message, m.place)
+	}
+	c.mu.Unlock()
+	if r != nil {
+		m.deliver(r)
+	}
+}
+
+// deliver gives m to a receive that matched it.
+func (m *message) deliver(o *op) {
+	if m.offer != 0 && min(m.size, len(o.dst)) > 0 {
+		m.from.pull(o, m)
+		return
+	}
+	copy(o.dst, m.data)
+	m.received(o)
+}
+
+// received ends m's life once its bytes are with the receive.
+func (m *message) received(o *op) {
+	info := m.info()
+	m.dismiss(nil)
+	o.received(info)
+}
+
+// dismiss returns what m holds, and tells a sender that waits how it ended.
+func (m *message) dismiss(err error) {
+	if m.offer != 0 && err != nil {
+		m.from.tell(errorReply(m.offer, 1, err))
+	} else if m.offer != 0 {
+		m.from.tell(wire.Header{Type: wire.Reply, ID: m.offer, Offset: 1}, nil)
+	}
+	m.from.refund(m.class, int(m.cost))
+	m.channel, m.from = nil, nil
+	messagePool.Put(m)
+}
+
+func (o *op) received(info Info) {
+	o.info = info
+	if o.sink != nil {
+		o.sink.Received(info)
+	}
+	if info.Length > len(o.dst) && o.mode == Take {
+		o.complete(info.From.Blame(fmt.Errorf("%w: the message has %d bytes and the buffer %d",
+			status.ErrTruncated, info.Length, len(o.dst))))
+		return
+	}
+	o.complete(nil)
+}
+
+// pulled finishes a receive whose pull has been answered.
+func (c *Channel) pulled(o *op) {
+	m := o.message
+	switch {
+	case o.failure == nil:
+		m.received(o)
+	case errors.Is(o.failure, wire.ErrWithdrawn):
+		m.dismiss(nil)
+		o.endpoint, o.message, o.failure, o.got = nil, nil, nil, 0
+		c.post(o)
+	default:
+		m.dismiss(o.failure)
+		o.complete(o.failure)
+	}
+}

@@ -1,0 +1,57 @@
+package worker
+
+import (
+	"context"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/fault"
+)
+
+// An ActiveMessage is what a [Handler] is given. Its slices are valid until the handler returns.
+type ActiveMessage struct {
+	Header, Payload []byte
+	From            *Endpoint // for a reply
+}
+
+// A Handler takes active messages. Its context ends when the worker closes, and
+// calls that are given that context may overlap the program's in every thread mode.
+type Handler func(ctx context.Context, m ActiveMessage)
+
+// Handle sets or replaces the handler for an ID. Messages that came earlier have waited for it.
+//
+// Each ID's messages are handled one at a time and in order, on a goroutine of
+// their own. A slow handler holds up only active messages, and a panic in one is logged.
+func (w *Worker) Handle(id uint16, h Handler) error {
+	return call(context.Background(), w.inner(), "handle", func() error {
+		if h == nil {
+			return fault.Invalid("the handler is nil")
+		}
+		return w.inner().Handle(id, func(ctx context.Context, from *engine.Endpoint, header, payload []byte) {
+			h(ctx, ActiveMessage{header, payload, (*Endpoint)(from)})
+		})
+	})
+}
+
+// SendActive sends a header of up to 64 KiB and a payload of up to 1 GiB to the
+// peer's handler for an ID. It returns when they may be reused, which for a
+// large message is not before the handler is free.
+func (e *Endpoint) SendActive(ctx context.Context, id uint16, header, payload []byte) error {
+	return e.call(ctx, "send active", func() error {
+		c, env, err := e.inner().ActiveEnvelope(id, len(header), len(payload))
+		if err != nil {
+			return err
+		}
+		return c.Send(ctx, env, header, payload)
+	})
+}
+
+// SendActiveAsync starts a SendActive.
+func (e *Endpoint) SendActiveAsync(ctx context.Context, id uint16, header, payload []byte) (Request, error) {
+	return start(ctx, e.inner().Worker(), "send active", func() (engine.Request, error) {
+		c, env, err := e.inner().ActiveEnvelope(id, len(header), len(payload))
+		if err != nil {
+			return engine.Request{}, err
+		}
+		return c.SendAsync(ctx, env, header, payload)
+	})
+}

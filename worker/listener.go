@@ -1,0 +1,90 @@
+package worker
+
+import (
+	"context"
+	"net"
+	"slices"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/option"
+)
+
+// A Listener takes clients that know only a host, a port and the secret of the
+// SECRET or SECRET_FILE setting.
+type Listener engine.Door
+
+// Listen listens at an address such as ":7400" or "127.0.0.1:0".
+func (w *Worker) Listen(ctx context.Context, address string) (*Listener, error) {
+	var d *engine.Door
+	err := call(ctx, w.inner(), "listen", func() (err error) {
+		d, err = w.inner().OpenDoor(ctx, address)
+		return err
+	})
+	return (*Listener)(d), err
+}
+
+// WithGreeting gives [Worker.Dial] up to 4 KiB for the server to read before it
+// accepts or rejects.
+func WithGreeting(greeting []byte) ConnectOption {
+	greeting = slices.Clone(greeting)
+	return func(o *connectOptions) { o.greeting = greeting }
+}
+
+// Dial connects to a [Listener] at "host:port", over the best transport that
+// both sides have. A rejection is status.ErrUnavailable, with the server's reason.
+func (w *Worker) Dial(ctx context.Context, address string, opts ...ConnectOption) (*Endpoint, error) {
+	var e *engine.Endpoint
+	err := call(ctx, w.inner(), "dial", func() (err error) {
+		e, err = w.inner().Knock(ctx, address, option.Apply(connectOptions{}, opts).greeting)
+		return err
+	})
+	return (*Endpoint)(e), err
+}
+
+func (l *Listener) inner() *engine.Door { return (*engine.Door)(l) }
+
+// Addr is where l listens.
+func (l *Listener) Addr() net.Addr { return l.inner().Addr() }
+
+// Next waits for a client that has proved the secret. The caller accepts or
+// rejects it. Like Close, it may be called from any goroutine in every mode.
+func (l *Listener) Next(ctx context.Context) (*ConnectRequest, error) {
+	k, err := l.inner().Next(ctx)
+	return (*ConnectRequest)(k), fault.In("listen", err)
+}
+
+// Close stops listening. Endpoints that have been accepted stay open.
+func (l *Listener) Close() error {
+	l.inner().Close()
+	return nil
+}
+
+// A ConnectRequest is a client that waits for an answer, for up to PEER_TIMEOUT.
+type ConnectRequest engine.Knock
+
+func (r *ConnectRequest) inner() *engine.Knock { return (*engine.Knock)(r) }
+
+// RemoteAddr is the client's host and port.
+func (r *ConnectRequest) RemoteAddr() net.Addr { return r.inner().From() }
+
+// Greeting is what the client passed to [WithGreeting].
+func (r *ConnectRequest) Greeting() []byte { return r.inner().Greeting() }
+
+// Accept connects to the client. A failure concerns that client alone.
+func (r *ConnectRequest) Accept(ctx context.Context) (*Endpoint, error) {
+	var e *engine.Endpoint
+	err := call(ctx, r.inner().Worker(), "accept", func() (err error) {
+		e, err = r.inner().Accept(ctx)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return (*Endpoint)(e), nil
+}
+
+// Reject turns the client away with a reason.
+func (r *ConnectRequest) Reject(reason string) error {
+	return fault.In("reject", r.inner().Refuse(reason))
+}
