@@ -135,8 +135,13 @@ func (p *Poller) check(gate uintptr) bool {
 		}
 	}
 	// Taking the one-shot event shuts the gate.
+	//
+	// The call must not be a raw one. The runtime's monitor sleeps while the
+	// process is idle, and only a system call that the runtime sees wakes it.
+	// Without the monitor nothing polls the network once every P is busy.
 	var event [1]unix.EpollEvent
-	p.open = poll(gate, event[:]) == 0
+	n, _ := unix.EpollWait(int(gate), event[:], 0) // an error leaves the event, and the gate open
+	p.open = n <= 0
 	return !p.open
 }
 
