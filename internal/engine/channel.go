@@ -22,6 +22,7 @@ type Channel struct {
 	mu       sync.Mutex
 	receives match.Receives[*op]
 	messages match.Messages[*message]
+	senders  []int // the only ranks that send to c, if that is known
 }
 
 // A message is one that has arrived, or been offered, and has no receive yet.
@@ -104,10 +105,36 @@ var errChannelClosed = fmt.Errorf("%w: the receiver's communicator has been clos
 func (c *Channel) failSource(e *Endpoint, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	deserted := c.deserted() != nil
 	for _, r := range c.receives.All() {
-		if e == nil || r.Source == e.number {
+		if e == nil || r.Source == e.number || deserted && r.Source == match.AnySource {
 			c.receives.Remove(r)
 			r.Value.complete(err)
 		}
 	}
+}
+
+// Expect says that only these ranks send to c. A receive from any peer then
+// fails once all of them but the worker's own have.
+func (c *Channel) Expect(ranks []int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.senders = ranks
+}
+
+// deserted is nil until all the other expected ranks have failed. The caller holds c.mu.
+func (c *Channel) deserted() (err error) {
+	for _, rank := range c.senders {
+		if rank == c.worker.job.Rank {
+			continue
+		}
+		e := c.worker.ranks[rank].Load()
+		if e == nil {
+			return nil
+		}
+		if err = e.Err(); err == nil {
+			return nil
+		}
+	}
+	return err
 }

@@ -57,6 +57,7 @@ type opUse struct {
 	part    int // the next of parts to send
 	size    int // of the message in parts
 	mode    ReceiveMode
+	unit    int
 	offer   wire.Header // that announced it
 	receive match.Receive[*op]
 	sender  *Endpoint // that a receive is limited to

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/oriel-hpc/oriel/internal/match"
 	"github.com/oriel-hpc/oriel/internal/wire"
@@ -15,6 +16,7 @@ type Receive struct {
 	From      *Endpoint // nil for any peer
 	Tag, Mask uint64
 	Mode      ReceiveMode
+	Unit      int // if set, a length that is no multiple of it is an error
 }
 
 // A ReceiveMode says whether a receive takes the message that it matches. One
@@ -76,7 +78,7 @@ func (c *Channel) Probe(want Receive) (Info, error) {
 func (m *message) info() Info { return Info{m.Tag, m.size, m.from} }
 
 func (c *Channel) start(o *op, want *Receive, dst []byte) {
-	o.channel, o.dst, o.sender, o.mode = c, dst, want.From, want.Mode
+	o.channel, o.dst, o.sender, o.mode, o.unit = c, dst, want.From, want.Mode, want.Unit
 	o.receive.Pattern, o.receive.Value = want.pattern(), o
 	if want.From != nil {
 		want.From.Dial() // only a connection tells of the sender's death
@@ -121,6 +123,8 @@ func (c *Channel) post(o *op) {
 	}
 	if err == nil && o.sender != nil {
 		err = o.sender.Err()
+	} else if err == nil {
+		err = c.deserted()
 	}
 	if err == nil {
 		c.receives.Restore(&o.receive)
@@ -195,6 +199,11 @@ func (o *op) received(info Info) {
 			status.ErrTruncated, info.Length, len(o.dst))))
 		return
 	}
+	if o.unit > 1 && info.Length%o.unit != 0 {
+		o.complete(info.From.Blame(fmt.Errorf("%w: the message has %d bytes, which is no whole number of elements of %d bytes",
+			status.ErrMismatch, info.Length, o.unit)))
+		return
+	}
 	o.complete(nil)
 }
 
@@ -206,10 +215,45 @@ func (c *Channel) pulled(o *op) {
 		m.received(o)
 	case errors.Is(o.failure, wire.ErrWithdrawn):
 		m.dismiss(nil)
-		o.endpoint, o.message, o.failure, o.got = nil, nil, nil, 0
-		c.post(o)
+		c.repost(o)
 	default:
 		m.dismiss(o.failure)
 		o.complete(o.failure)
+	}
+}
+
+// repost has a receive whose pull came to nothing wait for another message.
+func (c *Channel) repost(o *op) {
+	o.endpoint, o.message, o.failure, o.got = nil, nil, nil, 0
+	c.post(o)
+}
+
+// peerGone fails an op whose endpoint has ended, unless it is a receive from
+// anyone and the peer is no rank: a client's leaving must not end a server's loop.
+func (o *op) peerGone(err error) {
+	if o.message != nil && o.sender == nil && o.endpoint.rank < 0 && o.worker.Err() == nil {
+		o.channel.repost(o)
+		return
+	}
+	o.complete(err)
+}
+
+// dropOffers forgets what a peer that has ended can no longer be asked for. One
+// that closed knows that those sends failed. One that died does not, so all that
+// came after the first goes too, and no receive sees a gap. Ops were under way with it.
+func (c *Channel) dropOffers(e *Endpoint, ops []*op) {
+	died, gap := !errors.Is(e.Err(), status.ErrClosed), uint64(math.MaxUint64)
+	for _, o := range ops {
+		if o.channel == c && o.message != nil {
+			gap = min(gap, o.message.place)
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for m := range c.messages.All() {
+		if m.Value.from == e && (m.Value.offer != 0 || died && m.Place() > gap) {
+			gap = min(gap, c.messages.Remove(m))
+			m.Value.dismiss(nil)
+		}
 	}
 }
