@@ -55,6 +55,8 @@ const (
 	nothing     merge = iota
 	concatenate       // the lower rank's first
 	reduce            // by the call's Op, the lower rank's on the left
+	checksum          // the sum of one word
+	counted           // a table of sizes that must be equal, and then as concatenate
 )
 
 // Flags in a message's first byte.
@@ -76,8 +78,12 @@ func (g *Group) agree(ctx context.Context, call *Call, failure error, payload []
 	if call.put(out); failure != nil {
 		out = withFailure(out, g.members[g.rank], failure)
 	}
+	head := callSize // what all ranks must have in common
+	if how == counted {
+		head, how = callSize+wordSize*g.Size(), concatenate
+	}
 	for _, s := range g.plan {
-		n, err := g.exchange(ctx, tagAgree, s.to, out, s.from, g.in)
+		n, err := g.exchange(ctx, s.to, out, s.from, g.in)
 		switch in := g.in[:n]; {
 		case err != nil:
 			return nil, err
@@ -88,16 +94,22 @@ func (g *Group) agree(ctx context.Context, call *Call, failure error, payload []
 			out = append(out[:0], in...)
 		case out[0]|in[0] != 0 || string(out[:callSize]) != string(in[:callSize]):
 			out = g.disagree(out, in, s.from)
+		case n < head:
+			return nil, g.broken(s.from)
+		case head > callSize && string(out[:head]) != string(in[:head]):
+			out = g.disagree(out, in, s.from)
 		case how == concatenate && s.from < g.rank:
-			out = slices.Insert(out, callSize, in[callSize:]...)
+			out = slices.Insert(out, head, in[head:]...)
 		case how == concatenate:
-			out = append(out, in[callSize:]...)
+			out = append(out, in[head:]...)
 		case len(in) != len(out):
 			return nil, g.broken(s.from)
 		case how == reduce && s.from < g.rank:
 			kernel.Combine(call.Op, call.Elem, out[callSize:], in[callSize:], out[callSize:])
 		case how == reduce:
 			kernel.Apply(call.Op, call.Elem, out[callSize:], in[callSize:])
+		case how == checksum:
+			kernel.Apply(kernel.Sum, kernel.Uint64, out[callSize:], in[callSize:])
 		}
 	}
 	if out[0] == 0 {
@@ -132,12 +144,35 @@ func (g *Group) disagree(out, in []byte, from int) []byte {
 		out = append(out[:callSize], in[callSize:min(len(in), callSize+failureRoom)]...)
 	case out[0] != 0:
 	case from < g.rank:
-		out = withFailure(out, -1, mismatch(from, theirs, g.rank, mine))
+		out = withFailure(out, -1, explain(from, in, g.rank, out))
 	default:
-		out = withFailure(out, -1, mismatch(g.rank, mine, from, theirs))
+		out = withFailure(out, -1, explain(g.rank, out, from, in))
 	}
 	out[0] = flags
 	return out
+}
+
+// explain describes two messages that differ in their calls or else in their tables of sizes.
+func explain(rankA int, a []byte, rankB int, b []byte) error {
+	if callA, callB := parseCall(a), parseCall(b); callA != callB {
+		return mismatch(rankA, callA, rankB, callB)
+	}
+	a, b = a[callSize:], b[callSize:]
+	rank := 0
+	for word(a, rank) == word(b, rank) {
+		rank++
+	}
+	return callsDiffer("rank %d passed %d bytes as the part of rank %d but rank %d passed %d bytes: all ranks must pass the same counts",
+		rankA, word(a, rank), rank, rankB, word(b, rank))
+}
+
+const wordSize = 8
+
+// word reads entry i of a table of integers.
+func word(table []byte, i int) int { return int(binary.LittleEndian.Uint64(table[wordSize*i:])) }
+
+func appendWord(table []byte, v int) []byte {
+	return binary.LittleEndian.AppendUint64(table, uint64(v))
 }
 
 // withFailure replaces a message's payload with an error, for which rank is
@@ -145,6 +180,8 @@ func (g *Group) disagree(out, in []byte, from int) []byte {
 func withFailure(message []byte, rank int, err error) []byte {
 	if named := (*status.Error)(nil); errors.As(err, &named) && named.Rank >= 0 {
 		rank, err = named.Rank, named.Err
+	} else if errors.Is(err, status.ErrMismatch) {
+		rank = -1 // it takes two
 	}
 	code, text := wire.EncodeError(err)
 	message[0] |= failed

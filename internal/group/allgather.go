@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/oriel-hpc/oriel/internal/fault"
-	"github.com/oriel-hpc/oriel/internal/kernel"
 )
 
 const (
@@ -16,38 +15,77 @@ const (
 	tinyBlock = 256
 )
 
-// Introduce gathers one small record of the same length from every rank, or
-// fails on all ranks if any brings a failure. The result is valid until the next collective.
-func (g *Group) Introduce(ctx context.Context, call Call, failure error, record []byte) ([]byte, error) {
-	want := len(record) * g.Size()
-	all, err := g.agree(ctx, &call, failure, record, concatenate, want)
+// small reports whether n bytes, from all ranks together, ride in the agreement.
+func (g *Group) small(n int) bool { return n <= smallLimit || n <= tinyBlock*g.Size() }
+
+// carry is an agreement whose payloads come to a known length.
+func (g *Group) carry(ctx context.Context, call *Call, failure error, payload []byte, how merge, want int) ([]byte, error) {
+	all, err := g.agree(ctx, call, failure, payload, how, want)
 	if err == nil && len(all) != want {
 		return nil, fault.Rank(-1, "the ranks sent %d bytes in all, and not %d", len(all), want)
 	}
 	return all, err
 }
 
+// compare is an agreement that carries no data.
+func (g *Group) compare(ctx context.Context, call *Call) error {
+	_, err := g.agree(ctx, call, nil, nil, nothing, 0)
+	return err
+}
+
+// Introduce gathers one small record of the same length from every rank, or
+// fails on all ranks if any brings a failure. The result is valid until the next collective.
+func (g *Group) Introduce(ctx context.Context, call Call, failure error, record []byte) ([]byte, error) {
+	return g.carry(ctx, &call, failure, record, concatenate, len(record)*g.Size())
+}
+
 // Allgather fills dst with every rank's src, in the order of the ranks.
 func (g *Group) Allgather(ctx context.Context, call Call, dst, src []byte) error {
-	if len(dst) <= smallLimit || len(src) <= tinyBlock {
+	if g.small(len(dst)) {
 		all, err := g.Introduce(ctx, call, nil, src)
 		copy(dst, all)
 		return err
 	}
-	if _, err := g.agree(ctx, &call, nil, nil, nothing, 0); err != nil {
+	if err := g.compare(ctx, &call); err != nil {
 		return err
 	}
-	block := func(rank int) []byte { return dst[rank*len(src):][:len(src)] }
-	kernel.Copy(block(g.rank), src)
-	return g.ring(ctx, block)
+	parts := division{each: len(src)}
+	place(parts.part(dst, g.rank), src)
+	return g.ring(ctx, dst, parts)
 }
 
-// ring passes blocks round the ranks until each has all. Each starts with its own.
-func (g *Group) ring(ctx context.Context, block func(rank int) []byte) error {
-	size := g.Size()
-	next, previous := (g.rank+1)%size, (g.rank+size-1)%size
-	for have := g.rank; have != next; have = (have + size - 1) % size {
-		if _, err := g.exchange(ctx, tagData, next, block(have), previous, block((have+size-1)%size)); err != nil {
+// AllgatherUneven is Allgather of counts[rank] elements from each rank.
+func (g *Group) AllgatherUneven(ctx context.Context, call Call, dst, src []byte, counts []int) error {
+	table := wordSize * g.Size()
+	payload, want := g.borrow(table)[:0], table
+	small := g.small(len(dst))
+	if small {
+		payload, want = g.borrow(table + len(src))[:0], table+len(dst)
+	}
+	for _, count := range counts {
+		payload = appendWord(payload, count*call.ElemSize)
+	}
+	if small {
+		payload = append(payload, src...)
+	}
+	all, err := g.carry(ctx, &call, nil, payload, counted, want)
+	if err != nil {
+		return err
+	}
+	if small {
+		copy(dst, all[table:])
+		return nil
+	}
+	parts := packed(&g.starts[0], counts, call.ElemSize)
+	place(parts.part(dst, g.rank), src)
+	return g.ring(ctx, dst, parts)
+}
+
+// ring passes the parts of buf round the ranks until each has all. Each starts with its own.
+func (g *Group) ring(ctx context.Context, buf []byte, parts division) error {
+	for step := range g.Size() - 1 {
+		out, in := parts.part(buf, g.ahead(-step)), parts.part(buf, g.ahead(-step-1))
+		if err := g.swap(ctx, g.ahead(1), out, g.ahead(-1), in); err != nil {
 			return err
 		}
 	}

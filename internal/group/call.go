@@ -22,12 +22,26 @@ const (
 	CreateDynamicWindow
 	Fence
 	Free
+	Broadcast
+	Reduce
+	Allreduce
+	Gather
+	Scatter
+	Alltoall
+	AllgatherUneven
+	AlltoallUneven
+	Split
+	SplitShared
+	Dup
 )
 
 var kindNames = [...]string{
 	Barrier: "barrier", Close: "close", Allgather: "allgather",
 	AllocateWindow: "allocate window", CreateWindow: "create window", Fence: "fence", Free: "free",
 	AllocateSharedWindow: "allocate shared window", CreateDynamicWindow: "create dynamic window",
+	Broadcast: "broadcast", Reduce: "reduce", Allreduce: "allreduce", Gather: "gather", Scatter: "scatter",
+	Alltoall: "alltoall", AllgatherUneven: "uneven allgather", AlltoallUneven: "uneven alltoall",
+	Split: "split", SplitShared: "split shared", Dup: "dup",
 }
 
 func (k Kind) String() string {
@@ -76,11 +90,14 @@ func (c *Call) elements() string {
 	return fmt.Sprintf("%v elements of %d bytes", c.Elem, c.ElemSize)
 }
 
+func callsDiffer(format string, args ...any) error {
+	return fmt.Errorf("%w: the ranks' calls differ: %s", status.ErrMismatch, fmt.Sprintf(format, args...))
+}
+
 // mismatch explains the first difference between two ranks' calls.
 func mismatch(rankA int, a Call, rankB int, b Call) error {
 	differ := func(verb, valueA, valueB, rule string) error {
-		return fmt.Errorf("%w: the ranks' calls differ: rank %d %s %s but rank %d %s %s: all ranks must %s",
-			status.ErrMismatch, rankA, verb, valueA, rankB, verb, valueB, rule)
+		return callsDiffer("rank %d %s %s but rank %d %s %s: all ranks must %s", rankA, verb, valueA, rankB, verb, valueB, rule)
 	}
 	switch {
 	case a.Kind != b.Kind:

@@ -3,7 +3,9 @@ package group
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/oriel-hpc/oriel/internal/engine"
@@ -20,9 +22,21 @@ type Group struct {
 	channel *engine.Channel
 	ids     []uint32 // each rank's channel; nil if all have the same
 
+	// A communicator has these, and a window's group does not.
+	messages   *engine.Channel
+	messageIDs []uint32 // like ids
+	closing    sync.Once
+
+	queue queue
+
+	// All that follows belongs to the collective that is under way.
 	busy    atomic.Bool
 	plan    []step
 	out, in []byte // messages of the agreement
+	flights [inFlight]flight
+	oldest  int    // the flight to use next
+	scratch []byte // at most two blocks of a reduction, or a few tiny ones for each rank
+	starts  [2][]int
 }
 
 func newGroup(job *Job, members []int, rank int, channel *engine.Channel, ids []uint32) *Group {
@@ -82,13 +96,20 @@ func (g *Group) Failure(rank int) (err error) {
 // ErrOverlap is the error of Begin while another collective is under way.
 var ErrOverlap = fault.Invalid("another collective is under way on this communicator or window")
 
-// Begin claims the group for one collective. Unless it fails, End must follow.
-func (g *Group) Begin() error {
+// Begin claims the group for one collective, and waits for the asynchronous ones
+// before it. Unless it fails, End must follow.
+func (g *Group) Begin(ctx context.Context) error {
 	if err := g.channel.Err(); err != nil {
 		return err
 	}
 	if !g.busy.CompareAndSwap(false, true) {
 		return ErrOverlap
+	}
+	if g.queue.active.Load() {
+		if err := g.awaitQueue(ctx); err != nil {
+			g.End()
+			return err
+		}
 	}
 	return nil
 }
@@ -130,29 +151,37 @@ func (g *Group) envelope(to int, tag uint64) engine.Envelope {
 // nobody stands for the half of an exchange that does not take place.
 const nobody = -1
 
-// exchange sends to one rank while it receives from another, and returns the
-// length of the message received. If it fails, the ranks are out of step and
-// the group is broken.
-func (g *Group) exchange(ctx context.Context, tag uint64, to int, src []byte, from int, dst []byte) (int, error) {
+// expect is the receive for a collective's next message from a rank.
+func (g *Group) expect(from int, tag uint64) engine.Receive {
+	return engine.Receive{From: g.Endpoint(from), Tag: tag, Mask: ^uint64(0)}
+}
+
+// exchange is one step of the agreement: it sends to one rank while it receives
+// from another, and returns the length received.
+func (g *Group) exchange(ctx context.Context, to int, src []byte, from int, dst []byte) (int, error) {
 	var (
-		sending engine.Request
-		info    engine.Info
-		err     error
+		info engine.Info
+		err  error
 	)
-	if to != nobody {
-		sending, err = g.channel.SendAsync(ctx, g.envelope(to, tag), src)
+	switch {
+	case from == nobody:
+		err = g.channel.Send(ctx, g.envelope(to, tagAgree), src)
+	case to == nobody:
+		info, err = g.channel.Recv(ctx, g.expect(from, tagAgree), dst)
+	default:
+		info, err = g.channel.Exchange(ctx, g.envelope(to, tagAgree), src, g.expect(from, tagAgree), dst)
 	}
-	if err == nil && from != nobody {
-		info, err = g.channel.Recv(ctx, engine.Receive{From: g.Endpoint(from), Tag: tag, Mask: ^uint64(0)}, dst)
-		if info.Length > len(dst) && tag == tagAgree {
-			info.Length, err = len(dst), nil // its start shows how the calls differ
-		}
+	if err != nil && errors.Is(err, status.ErrTruncated) {
+		return len(dst), nil // its start shows how the calls differ
 	}
-	if err == nil {
-		err = sending.Wait(ctx)
-	}
+	return info.Length, g.breakOn(err)
+}
+
+// breakOn passes on the result of a step. If that failed, the ranks are out of
+// step, so it ends the group's collectives, which lets go of their buffers too.
+func (g *Group) breakOn(err error) error {
 	if err != nil {
-		g.channel.Close(err) // this lets go of src too
+		g.channel.Close(err)
 	}
-	return info.Length, err
+	return err
 }

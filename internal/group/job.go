@@ -20,6 +20,10 @@ type Job struct {
 	worker   *engine.Worker
 	world    *Group
 	closing  sync.Once
+
+	mu      sync.Mutex
+	closed  bool
+	runners sync.WaitGroup // of the groups' queues
 }
 
 // Join brings a rank into its job, and returns the group of all ranks. It owns
@@ -46,8 +50,10 @@ func Join(ctx context.Context, launcher launch.Job, c *engine.Context) (_ *Group
 	for rank := range members {
 		members[rank] = rank
 	}
-	// Every rank makes this channel at the same point, so it has the same ID everywhere.
+	// Every rank makes these channels at the same point, so they have the same IDs everywhere.
 	j.world = newGroup(j, members, id.Rank, j.worker.NewChannel(wire.ClassCollective), nil)
+	j.world.messages = j.worker.NewChannel(wire.ClassUser)
+	j.world.messages.Expect(members)
 	var address []byte
 	if id.Size > 1 {
 		if address, err = j.worker.Address(); err != nil {
@@ -83,10 +89,7 @@ func (j *Job) Abort(cause error) {
 // second call does nothing.
 func (j *Job) Close(ctx context.Context) (err error) {
 	j.closing.Do(func() {
-		if err = j.world.Begin(); err == nil {
-			err = j.world.Barrier(ctx, Close)
-			j.world.End()
-		}
+		err = j.world.lastBarrier(ctx)
 		if releaseErr := j.release(ctx); err == nil {
 			err = releaseErr
 		}
@@ -95,5 +98,26 @@ func (j *Job) Close(ctx context.Context) (err error) {
 }
 
 func (j *Job) release(ctx context.Context) error {
-	return errors.Join(j.context.Close(ctx), j.launcher.Close())
+	j.mu.Lock()
+	j.closed = true
+	j.mu.Unlock()
+	err := errors.Join(j.context.Close(ctx), j.launcher.Close())
+	j.runners.Wait() // every channel has failed, so they do not wait
+	return err
+}
+
+// spawn runs f on a goroutine that Close waits for, unless j has been closed.
+func (j *Job) spawn(f func()) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if !j.closed {
+		j.runners.Go(f)
+	}
+	return !j.closed
+}
+
+func (j *Job) isClosed() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.closed
 }

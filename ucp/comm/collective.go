@@ -2,47 +2,129 @@ package comm
 
 import (
 	"context"
-	"unsafe"
+	"slices"
 
 	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/group"
 	"github.com/oriel-hpc/oriel/internal/kernel"
+	"github.com/oriel-hpc/oriel/worker"
 )
-
-// collective runs body while no other collective is under way on c.
-func (c *Comm) collective(ctx context.Context, kind group.Kind, body func() error) error {
-	return c.call(ctx, kind.String(), func() error {
-		err := c.group().Begin()
-		if err == nil {
-			err = body()
-			c.group().End()
-		}
-		return err
-	})
-}
-
-// callOf describes a collective on n elements a rank.
-func callOf[T any](kind group.Kind, n int) (group.Call, error) {
-	size := int(unsafe.Sizeof(*new(T)))
-	return group.Call{Kind: kind, Elem: kernel.KindOf[T](), ElemSize: size, Bytes: n * size}, kernel.PointerFree[T]()
-}
 
 // Barrier returns once every rank has called it. It flushes no window.
 func (c *Comm) Barrier(ctx context.Context) error {
 	return c.collective(ctx, group.Barrier, func() error { return c.group().Barrier(ctx, group.Barrier) })
 }
 
+// BarrierAsync starts a [Comm.Barrier]; other ranks may use either form.
+//
+// Any number of asynchronous collectives may be outstanding. They run in the
+// order of the calls, whatever becomes of ctx, and a blocking collective waits
+// for those before it. They cannot be canceled.
+func (c *Comm) BarrierAsync(ctx context.Context) (worker.Request, error) {
+	return c.start(ctx, group.Barrier, func(ctx context.Context) error { return c.group().Barrier(ctx, group.Barrier) })
+}
+
+// Broadcast copies the root's buf to every other rank's.
+func Broadcast[T any](ctx context.Context, c *Comm, root int, buf []T) error {
+	return c.collective(ctx, group.Broadcast, func() error {
+		a := argumentsOf[T](group.Broadcast, len(buf))
+		if a.root(c, root); a.err != nil {
+			return a.refuse(ctx, c)
+		}
+		return c.group().Broadcast(ctx, a.Call, kernel.Bytes(buf))
+	})
+}
+
+// Gather is [Allgather] for the root alone. Elsewhere dst is ignored, and may be nil.
+func Gather[T any](ctx context.Context, c *Comm, root int, dst, src []T) error {
+	return c.collective(ctx, group.Gather, func() error {
+		a := argumentsOf[T](group.Gather, len(src))
+		if a.root(c, root) {
+			a.holdsAll(c, "dst", len(dst), len(src))
+		} else {
+			dst = nil
+		}
+		if a.err != nil {
+			return a.refuse(ctx, c)
+		}
+		return c.group().Gather(ctx, a.Call, kernel.Bytes(dst), kernel.Bytes(src))
+	})
+}
+
+// Scatter fills each rank's dst with its part of the root's src. That has Size
+// times as many elements as dst, which may be the root's own part of it.
+// Elsewhere src is ignored, and may be nil.
+func Scatter[T any](ctx context.Context, c *Comm, root int, dst, src []T) error {
+	return c.collective(ctx, group.Scatter, func() error {
+		a := argumentsOf[T](group.Scatter, len(dst))
+		if a.root(c, root) {
+			a.holdsAll(c, "src", len(src), len(dst))
+		}
+		if a.err != nil {
+			return a.refuse(ctx, c)
+		}
+		return c.group().Scatter(ctx, a.Call, kernel.Bytes(dst), kernel.Bytes(src))
+	})
+}
+
 // Allgather fills dst with every rank's src, in the order of the ranks. Dst has
 // Size times as many elements as src, which may be the caller's own part of it.
 func Allgather[T any](ctx context.Context, c *Comm, dst, src []T) error {
 	return c.collective(ctx, group.Allgather, func() error {
-		call, err := callOf[T](group.Allgather, len(src))
-		if err == nil && len(dst) != c.Size()*len(src) {
-			err = fault.Invalid("dst has %d elements, and %d ranks of %d need %d", len(dst), c.Size(), len(src), c.Size()*len(src))
+		a := argumentsOf[T](group.Allgather, len(src))
+		if a.holdsAll(c, "dst", len(dst), len(src)); a.err != nil {
+			return a.refuse(ctx, c)
 		}
-		if err != nil {
-			return c.group().Vote(ctx, group.Allgather, err) // so that the others do not wait
+		return c.group().Allgather(ctx, a.Call, kernel.Bytes(dst), kernel.Bytes(src))
+	})
+}
+
+// AllgatherUneven is [Allgather] of counts[rank] elements from each rank, which
+// fill dst with no gaps. All ranks pass the same counts.
+func AllgatherUneven[T any](ctx context.Context, c *Comm, dst, src []T, counts []int) error {
+	return c.collective(ctx, group.AllgatherUneven, func() error {
+		a := argumentsOf[T](group.AllgatherUneven, 0)
+		if a.holdsCounts(c, "dst", len(dst), counts); a.err == nil && counts[c.Rank()] != len(src) {
+			a.note(fault.Invalid("src has %d elements, and the count for rank %d is %d", len(src), c.Rank(), counts[c.Rank()]))
 		}
-		return c.group().Allgather(ctx, call, kernel.Bytes(dst), kernel.Bytes(src))
+		if a.err != nil {
+			return a.refuse(ctx, c)
+		}
+		return c.group().AllgatherUneven(ctx, a.Call, kernel.Bytes(dst), kernel.Bytes(src), counts)
+	})
+}
+
+// Alltoall cuts src and dst into Size equal parts. Part j of rank i's src
+// becomes part i of rank j's dst. Dst may be src itself.
+func Alltoall[T any](ctx context.Context, c *Comm, dst, src []T) error {
+	return c.collective(ctx, group.Alltoall, func() error {
+		a := argumentsOf[T](group.Alltoall, len(src))
+		if len(src)%c.Size() != 0 {
+			a.note(fault.Invalid("src has %d elements, which %d ranks cannot share equally", len(src), c.Size()))
+		}
+		if checkAlike(&a, dst, src); a.err != nil {
+			return a.refuse(ctx, c)
+		}
+		return c.group().Alltoall(ctx, a.Call, kernel.Bytes(dst), kernel.Bytes(src))
+	})
+}
+
+// AlltoallUneven is [Alltoall] of srcCounts[rank] elements to each rank and
+// dstCounts[rank] from it, with no gaps between the parts. If two ranks disagree
+// on what passes between them, all get status.ErrMismatch. Dst may be src itself
+// if dstCounts equals srcCounts.
+func AlltoallUneven[T any](ctx context.Context, c *Comm, dst []T, dstCounts []int, src []T, srcCounts []int) error {
+	return c.collective(ctx, group.AlltoallUneven, func() error {
+		a := argumentsOf[T](group.AlltoallUneven, 0)
+		a.holdsCounts(c, "dst", len(dst), dstCounts)
+		a.holdsCounts(c, "src", len(src), srcCounts)
+		in, out := kernel.Bytes(dst), kernel.Bytes(src)
+		if group.Overlap(in, out) && (!group.Same(in, out) || !slices.Equal(dstCounts, srcCounts)) {
+			a.note(errOverlap)
+		}
+		if a.err != nil {
+			return a.refuse(ctx, c)
+		}
+		return c.group().AlltoallUneven(ctx, a.Call, in, dstCounts, out, srcCounts)
 	})
 }

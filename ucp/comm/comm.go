@@ -1,7 +1,17 @@
-// Package comm is a parallel job: ranks, and the collectives among them.
+// Package comm is a parallel job: ranks, and the messages and collectives among them.
 //
 // A program calls [Init] once, under a launcher such as oriel run, and
 // [Comm.Close] when it is done. Tests use [RunLocal] instead.
+//
+// Messages and collectives carry slices of any type that holds no pointer.
+//
+// All ranks of a communicator must make the same collective calls in the same
+// order. Each call first compares them, so none returns before all ranks have
+// entered it. If they differ in kind, element type, length, operation or root,
+// every rank gets status.ErrMismatch and no data, and one rank's bad argument
+// likewise fails the call on all. The communicator stays usable, unless one of
+// the calls was Close. A collective that its context ends leaves the ranks out
+// of step, so the later ones on that communicator fail too.
 package comm
 
 import (
@@ -70,9 +80,13 @@ func (c *Comm) Abort(cause error) {
 	c.group().Job().Abort(cause)
 }
 
-// Close is collective. It waits for the other ranks, and then releases the
-// job's connections and any windows that remain. It releases them even if it
-// fails or ctx ends, and may be called again.
+// Close is collective, and waits for the other ranks. Until all have called it
+// they can still receive what this one has sent; sends and receives that are
+// pending after that fail with status.ErrClosed.
+//
+// Closing the communicator from [Init] releases the job's connections, and all
+// communicators and windows that remain. Closing any other releases that one
+// alone. Close releases even if it fails or ctx ends, and may be called again.
 func (c *Comm) Close(ctx context.Context) error {
-	return c.call(ctx, "close", func() error { return c.group().Job().Close(ctx) })
+	return c.call(ctx, "close", func() error { return c.group().Close(ctx) })
 }

@@ -74,7 +74,7 @@ func create[T any](ctx context.Context, c *comm.Comm, kind group.Kind, opts []Op
 	b := &builder{window: w, parent: g, call: group.Call{Kind: kind, ElemSize: int(v.size)}}
 	b.options = option.Apply(options{Members: g.Members()}, opts)
 	err := w.call(ctx, kind.String(), func() error {
-		if err := g.Begin(); err != nil {
+		if err := g.Begin(ctx); err != nil {
 			return err
 		}
 		defer g.End()

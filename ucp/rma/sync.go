@@ -81,7 +81,7 @@ func (w *window) fence(ctx context.Context) error {
 		if err := w.usable(); err != nil {
 			return err
 		}
-		if err := w.group.Begin(); err != nil {
+		if err := w.group.Begin(ctx); err != nil {
 			return err
 		}
 		defer w.group.End()
@@ -98,7 +98,7 @@ func (w *window) free(ctx context.Context) error {
 			return err
 		}
 		// A group that is broken cannot wait for the others, but is freed all the same.
-		broken := w.group.Begin()
+		broken := w.group.Begin(ctx)
 		if broken == nil {
 			defer w.group.End()
 		} else if errors.Is(broken, group.ErrOverlap) {

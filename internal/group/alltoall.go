@@ -1,0 +1,130 @@
+package group
+
+import (
+	"context"
+	"encoding/binary"
+)
+
+// Alltoall sends each rank its part of src, and fills dst with the parts that
+// the ranks have for this one. Dst may be src.
+func (g *Group) Alltoall(ctx context.Context, call Call, dst, src []byte) error {
+	parts := division{each: len(src) / g.Size()}
+	if len(src) <= smallLimit/g.Size() {
+		all, err := g.Introduce(ctx, call, nil, src)
+		if err != nil {
+			return err
+		}
+		for rank := range g.Size() {
+			copy(parts.part(dst, rank), parts.part(all[rank*len(src):], g.rank))
+		}
+		return nil
+	}
+	if err := g.compare(ctx, &call); err != nil {
+		return err
+	}
+	if parts.each <= tinyBlock {
+		return g.bruck(ctx, dst, src, parts)
+	}
+	return g.pairwise(ctx, dst, parts, src, parts)
+}
+
+// bruck is alltoall in a logarithmic number of steps. A part that has d ranks
+// to go makes one hop for each bit of d.
+func (g *Group) bruck(ctx context.Context, dst, src []byte, parts division) error {
+	size := g.Size()
+	spare := g.borrow(2 * len(src))
+	held, hopping := spare[:len(src)], spare[len(src):]
+	for distance := range size {
+		copy(parts.part(held, distance), parts.part(src, g.ahead(distance)))
+	}
+	for bit := 1; bit < size; bit *= 2 {
+		hopping = hopping[:0]
+		for distance := bit; distance < size; distance = (distance + 1) | bit {
+			hopping = append(hopping, parts.part(held, distance)...)
+		}
+		if err := g.swap(ctx, g.ahead(bit), hopping, g.ahead(-bit), hopping); err != nil {
+			return err
+		}
+		for distance, rest := bit, hopping; distance < size; distance = (distance + 1) | bit {
+			rest = rest[copy(parts.part(held, distance), rest):]
+		}
+	}
+	for distance := range size {
+		copy(parts.part(dst, g.ahead(-distance)), parts.part(held, distance))
+	}
+	return nil
+}
+
+// pairwise has every two ranks swap their parts, in the step that is the sum of
+// their ranks. A part leaves as the one that replaces it comes, so dst may be src.
+func (g *Group) pairwise(ctx context.Context, dst []byte, dstParts division, src []byte, srcParts division) error {
+	size := g.Size()
+	for step := range size {
+		other := (step + size - g.rank) % size
+		if other == g.rank {
+			continue
+		}
+		if err := g.move(ctx, other, srcParts.part(src, other), other, dstParts.part(dst, other)); err != nil {
+			return err
+		}
+	}
+	place(dstParts.part(dst, g.rank), srcParts.part(src, g.rank))
+	return g.landAll(ctx)
+}
+
+// AlltoallUneven is Alltoall with a count of elements for each part.
+//
+// The agreement sums a hash of every transfer, which its sender adds and its
+// receiver takes away. Only if that leaves something do the ranks swap counts.
+func (g *Group) AlltoallUneven(ctx context.Context, call Call, dst []byte, dstCounts []int, src []byte, srcCounts []int) error {
+	var balance uint64
+	for other := range g.Size() {
+		balance += transferHash(g.rank, other, srcCounts[other]) - transferHash(other, g.rank, dstCounts[other])
+	}
+	var payload [wordSize]byte
+	binary.NativeEndian.PutUint64(payload[:], balance)
+	sum, err := g.agree(ctx, &call, nil, payload[:], checksum, wordSize)
+	if err != nil {
+		return err
+	}
+	if word(sum, 0) != 0 {
+		if err := g.compareCounts(ctx, call, dstCounts, srcCounts); err != nil {
+			return err
+		}
+	}
+	return g.pairwise(ctx, dst, packed(&g.starts[0], dstCounts, call.ElemSize), src, packed(&g.starts[1], srcCounts, call.ElemSize))
+}
+
+// transferHash differs for any two counts between the same ranks.
+func transferHash(from, to, count int) uint64 {
+	return mix(mix(uint64(from)<<32|uint64(to)) + uint64(count))
+}
+
+// mix is a bijection in which each bit of x affects all of the result.
+func mix(x uint64) uint64 {
+	const odd = 0x9e3779b97f4a7c15
+	for range 3 {
+		x = (x ^ x>>32) * odd
+	}
+	return x ^ x>>32
+}
+
+// compareCounts fails on all ranks if any expects another size than it is sent.
+func (g *Group) compareCounts(ctx context.Context, call Call, dstCounts, srcCounts []int) error {
+	var sizes []byte
+	for _, count := range srcCounts {
+		sizes = appendWord(sizes, count*call.ElemSize)
+	}
+	if err := g.Alltoall(ctx, call, sizes, sizes); err != nil {
+		return err
+	}
+	var failure error
+	for from, count := range dstCounts {
+		if sent, want := word(sizes, from), count*call.ElemSize; sent != want {
+			failure = callsDiffer("rank %d sends %d bytes to rank %d but rank %d expects %d bytes: both must pass the same count",
+				from, sent, g.rank, g.rank, want)
+			break
+		}
+	}
+	return g.Vote(ctx, call.Kind, failure)
+}

@@ -1,0 +1,58 @@
+package group
+
+import (
+	"math"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/fault"
+)
+
+// A message's tag has the sender's rank in the group above the user's tag.
+const (
+	tagBits = 32
+	maxTag  = math.MaxInt32
+)
+
+// AnyTag matches every tag.
+const AnyTag = -1
+
+// Messages is the channel of a communicator's sends and receives.
+func (g *Group) Messages() *engine.Channel { return g.messages }
+
+// To addresses a message.
+func (g *Group) To(rank, tag int) (engine.Envelope, error) {
+	if err := g.CheckRank(rank); err != nil {
+		return engine.Envelope{}, err
+	}
+	if uint(tag) > maxTag {
+		return engine.Envelope{}, badTag(tag)
+	}
+	env := engine.Envelope{To: g.Endpoint(rank), Channel: g.messages.ID(), Tag: uint64(g.rank)<<tagBits | uint64(tag)}
+	if g.messageIDs != nil {
+		env.Channel = g.messageIDs[rank]
+	}
+	return env, nil
+}
+
+// From asks for a message of whole elements. It takes AnyRank and AnyTag.
+func (g *Group) From(rank, tag, elemSize int) (engine.Receive, error) {
+	want := engine.Receive{Unit: elemSize}
+	if rank != AnyRank {
+		if err := g.CheckRank(rank); err != nil {
+			return want, err
+		}
+		want.From = g.Endpoint(rank)
+	}
+	if tag != AnyTag {
+		if uint(tag) > maxTag {
+			return want, badTag(tag)
+		}
+		want.Tag, want.Mask = uint64(tag), 1<<tagBits-1
+	}
+	return want, nil
+}
+
+func badTag(tag int) error { return fault.Invalid("tag %d, and the tags are 0 to %d", tag, maxTag) }
+
+// Sender gives the rank and tag with which a message was sent.
+func Sender(info engine.Info) (rank, tag int) { return int(info.Tag >> tagBits), int(uint32(info.Tag)) }

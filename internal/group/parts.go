@@ -1,0 +1,61 @@
+package group
+
+import (
+	"unsafe"
+
+	"github.com/oriel-hpc/oriel/internal/kernel"
+)
+
+// A division cuts a buffer into a part for each rank.
+type division struct {
+	each   int   // the length of a part, unless the buffer ends first
+	starts []int // or, if they are uneven, where each starts and the last ends
+}
+
+func (d division) part(b []byte, rank int) []byte {
+	if d.starts != nil {
+		return b[d.starts[rank]:d.starts[rank+1]]
+	}
+	return b[min(rank*d.each, len(b)):min((rank+1)*d.each, len(b))]
+}
+
+// packed is the division into counts of elements. It keeps its table in starts.
+func packed(starts *[]int, counts []int, elemSize int) division {
+	table := append((*starts)[:0], 0)
+	for rank, count := range counts {
+		table = append(table, table[rank]+count*elemSize)
+	}
+	*starts = table
+	return division{starts: table}
+}
+
+// borrow returns n bytes that are valid until it is called again.
+func (g *Group) borrow(n int) []byte {
+	if len(g.scratch) < n {
+		g.scratch = make([]byte, n)
+	}
+	return g.scratch[:n]
+}
+
+// ahead is the rank n places after the caller's, round the ring. N is at least -Size.
+func (g *Group) ahead(n int) int { return (g.rank + g.Size() + n) % g.Size() }
+
+// place copies src to dst, unless it is there already.
+func place(dst, src []byte) {
+	if !Same(dst, src) {
+		kernel.Copy(dst, src)
+	}
+}
+
+// Same reports whether a and b start at the same byte.
+func Same(a, b []byte) bool { return len(a) > 0 && len(b) > 0 && &a[0] == &b[0] }
+
+// Overlap reports whether a and b share memory. The addresses are only
+// compared, with no call between at which a stack could move.
+func Overlap(a, b []byte) bool {
+	if len(a) == 0 || len(b) == 0 {
+		return false
+	}
+	distance := uintptr(unsafe.Pointer(&a[0])) - uintptr(unsafe.Pointer(&b[0]))
+	return distance < uintptr(len(b)) || -distance < uintptr(len(a))
+}

@@ -1,0 +1,99 @@
+package group
+
+import "context"
+
+// spread is an agreement that brings the root's n bytes to all. Only the root's data counts.
+func (g *Group) spread(ctx context.Context, call *Call, data []byte, n int) ([]byte, error) {
+	if g.rank != call.Root {
+		data = nil
+	}
+	return g.carry(ctx, call, nil, data, concatenate, n)
+}
+
+// Broadcast copies the root's buf to every other rank's.
+func (g *Group) Broadcast(ctx context.Context, call Call, buf []byte) error {
+	if len(buf) <= smallLimit {
+		data, err := g.spread(ctx, &call, buf, len(buf))
+		if g.rank != call.Root {
+			copy(buf, data)
+		}
+		return err
+	}
+	if err := g.compare(ctx, &call); err != nil {
+		return err
+	}
+	// Pieces flow down a binary tree, so no rank sends more than twice the data.
+	size, node := g.Size(), g.ahead(-call.Root)
+	for at := 0; at < len(buf); at += pieceSize {
+		if node > 0 {
+			f, err := g.launch(ctx, nobody, nil, (call.Root+(node-1)/2)%size, piece(buf, at))
+			if err == nil {
+				err = g.arrive(ctx, f)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		for child := 2*node + 1; child < min(2*node+3, size); child++ {
+			if _, err := g.launch(ctx, (call.Root+child)%size, piece(buf, at), nobody, nil); err != nil {
+				return err
+			}
+		}
+	}
+	return g.landAll(ctx)
+}
+
+// Gather fills the root's dst with every rank's src. Dst is empty elsewhere.
+func (g *Group) Gather(ctx context.Context, call Call, dst, src []byte) error {
+	if g.small(len(src) * g.Size()) {
+		all, err := g.Introduce(ctx, call, nil, src)
+		copy(dst, all)
+		return err
+	}
+	if err := g.compare(ctx, &call); err != nil {
+		return err
+	}
+	return g.collect(ctx, call.Root, dst, src, division{each: len(src)})
+}
+
+// collect brings each rank's src to its part of the root's dst.
+func (g *Group) collect(ctx context.Context, root int, dst, src []byte, parts division) error {
+	if g.rank != root {
+		return g.swap(ctx, root, src, nobody, nil)
+	}
+	place(parts.part(dst, root), src)
+	for step := 1; step < g.Size(); step++ {
+		if err := g.move(ctx, nobody, nil, g.ahead(step), parts.part(dst, g.ahead(step))); err != nil {
+			return err
+		}
+	}
+	return g.landAll(ctx)
+}
+
+// Scatter fills each rank's dst with its part of the root's src.
+func (g *Group) Scatter(ctx context.Context, call Call, dst, src []byte) error {
+	parts := division{each: len(dst)}
+	if total := len(dst) * g.Size(); g.small(total) {
+		all, err := g.spread(ctx, &call, src, total)
+		if err == nil {
+			copy(dst, parts.part(all, g.rank))
+		}
+		return err
+	}
+	if err := g.compare(ctx, &call); err != nil {
+		return err
+	}
+	if g.rank != call.Root {
+		return g.swap(ctx, nobody, nil, call.Root, dst)
+	}
+	for step := 1; step < g.Size(); step++ {
+		if err := g.move(ctx, g.ahead(step), parts.part(src, g.ahead(step)), nobody, nil); err != nil {
+			return err
+		}
+	}
+	err := g.landAll(ctx)
+	if err == nil {
+		place(dst, parts.part(src, g.rank)) // last, in case dst lies in another's part
+	}
+	return err
+}

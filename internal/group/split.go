@@ -1,0 +1,135 @@
+package group
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/wire"
+)
+
+// The words that each rank tells the others in a split.
+const (
+	colorWord = iota
+	keyWord
+	channelWord
+	messagesWord
+	splitWords
+)
+
+// Split makes a communicator of the ranks that pass the same color, ordered by
+// key and then by rank. It is nil for a negative color.
+func (g *Group) Split(ctx context.Context, kind Kind, color, key int) (*Group, error) {
+	channel, messages := g.Worker().NewChannel(wire.ClassCollective), g.Worker().NewChannel(wire.ClassUser)
+	var record []byte
+	for _, v := range [splitWords]int{color, key, int(channel.ID()), int(messages.ID())} {
+		record = appendWord(record, v)
+	}
+	records, err := g.Introduce(ctx, Call{Kind: kind}, nil, record)
+	if err != nil || color < 0 {
+		channel.Close(errLeft)
+		messages.Close(errLeft)
+		return nil, err
+	}
+	told := func(rank, which int) int { return word(records, rank*splitWords+which) }
+	var ranks []int
+	for rank := range g.Size() {
+		if told(rank, colorWord) == color {
+			ranks = append(ranks, rank)
+		}
+	}
+	slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(told(a, keyWord), told(b, keyWord)) })
+	members, ids, messageIDs := make([]int, len(ranks)), make([]uint32, len(ranks)), make([]uint32, len(ranks))
+	for i, rank := range ranks {
+		members[i], ids[i], messageIDs[i] = g.members[rank], uint32(told(rank, channelWord)), uint32(told(rank, messagesWord))
+	}
+	child := newGroup(g.job, members, slices.Index(ranks, g.rank), channel, ids)
+	child.messages, child.messageIDs = messages, messageIDs
+	messages.Expect(members)
+	return child, nil
+}
+
+// SplitShared is Split by the memory that ranks can map.
+func (g *Group) SplitShared(ctx context.Context, key int) (*Group, error) {
+	color, err := g.firstMappable(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return g.Split(ctx, SplitShared, color, key)
+}
+
+// firstMappable finds the lowest rank whose memory the caller can map, by
+// trying. In each round, the ranks that have found none try the lowest of them.
+func (g *Group) firstMappable(ctx context.Context) (int, error) {
+	call := Call{Kind: SplitShared}
+	var own wire.Key
+	sample, failure := g.Worker().Allocate(1, engine.RegionOptions{})
+	if failure == nil {
+		defer sample.Close()
+		own = sample.Key()
+	}
+	keys, err := g.Introduce(ctx, call, failure, own.Encode())
+	if err != nil {
+		return 0, err
+	}
+	keys, keyParts := slices.Clone(keys), division{each: len(keys) / g.Size()}
+	found := nobody
+	for candidate := 0; candidate < g.Size(); {
+		if found == nobody {
+			var mapped bool
+			if mapped, failure = g.canMap(ctx, candidate, keyParts.part(keys, candidate)); mapped {
+				found = candidate
+			}
+		}
+		all, err := g.Introduce(ctx, call, failure, appendWord(nil, found))
+		if err != nil {
+			return 0, err
+		}
+		for candidate++; candidate < g.Size() && word(all, candidate) != nobody; {
+			candidate++
+		}
+	}
+	sample.Quiet()
+	return found, nil
+}
+
+func (g *Group) canMap(ctx context.Context, rank int, encoded []byte) (bool, error) {
+	if rank == g.rank {
+		return true, nil
+	}
+	key, err := wire.ParseKey(encoded)
+	if err != nil {
+		return false, err
+	}
+	remote := g.Endpoint(rank).Open(key, engine.Part{})
+	defer remote.Close()
+	err = remote.Ready(ctx)
+	return err == nil && remote.Mapped(), err
+}
+
+// Close waits for the other ranks of a communicator to call it too, and
+// releases it: for the group of all ranks, the whole job. A second call does nothing.
+func (g *Group) Close(ctx context.Context) (err error) {
+	if g == g.job.world {
+		return g.job.Close(ctx)
+	}
+	g.closing.Do(func() {
+		if g.job.isClosed() {
+			return
+		}
+		err = g.lastBarrier(ctx)
+		g.Leave()
+		g.messages.Close(errLeft)
+		_ = g.awaitQueue(ctx) // it can only report the Leave
+	})
+	return err
+}
+
+func (g *Group) lastBarrier(ctx context.Context) error {
+	if err := g.Begin(ctx); err != nil {
+		return err
+	}
+	defer g.End()
+	return g.Barrier(ctx, Close)
+}

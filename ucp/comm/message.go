@@ -1,0 +1,147 @@
+package comm
+
+import (
+	"context"
+	"slices"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/group"
+	"github.com/oriel-hpc/oriel/internal/kernel"
+	"github.com/oriel-hpc/oriel/worker"
+)
+
+// Status describes a message: its sender's rank, its tag, and how many elements
+// it has, even if it was truncated.
+type Status struct{ Source, Tag, Count int }
+
+func statusOf(info engine.Info, elemSize int) (s Status) {
+	if s.Source, s.Tag = group.Sender(info); elemSize > 0 {
+		s.Count = info.Length / elemSize
+	}
+	return s
+}
+
+type statusSink struct {
+	status   *Status
+	elemSize int
+}
+
+func (s *statusSink) Received(info engine.Info) { *s.status = statusOf(info, s.elemSize) }
+
+func envelopeOf[T any](c *Comm, to, tag int) (engine.Envelope, error) {
+	if err := kernel.PointerFree[T](); err != nil {
+		return engine.Envelope{}, err
+	}
+	return c.group().To(to, tag)
+}
+
+func receiveOf[T any](c *Comm, from, tag int) (engine.Receive, error) {
+	if err := kernel.PointerFree[T](); err != nil {
+		return engine.Receive{}, err
+	}
+	return c.group().From(from, tag, sizeOf[T]())
+}
+
+// Send sends src to a rank, with a tag from 0 to [math.MaxInt32], and returns
+// when src may be reused. It may block until the receive is posted. Messages to
+// one rank are matched in order. If ctx ends first, the message is delivered
+// whole or not at all.
+func Send[T any](ctx context.Context, c *Comm, to, tag int, src []T) error {
+	return c.call(ctx, "send", func() error {
+		env, err := envelopeOf[T](c, to, tag)
+		if err != nil {
+			return err
+		}
+		return c.group().Messages().Send(ctx, env, kernel.Bytes(src))
+	})
+}
+
+// SendAsync starts a [Send], and holds src until the request is done.
+func SendAsync[T any](ctx context.Context, c *Comm, to, tag int, src []T) (worker.Request, error) {
+	var r engine.Request
+	err := c.call(ctx, "send", func() error {
+		env, err := envelopeOf[T](c, to, tag)
+		if err == nil {
+			r, err = c.group().Messages().SendAsync(ctx, env, kernel.Bytes(src))
+		}
+		return err
+	})
+	return worker.Request(r), err
+}
+
+// Recv takes the first message on c from a rank or [AnySource], with a tag or
+// [AnyTag]. If ctx ends first, it has consumed none.
+//
+// A message larger than dst fills it, and the error is status.ErrTruncated. One
+// that is no whole number of elements is status.ErrMismatch. Either is consumed.
+// A receive from AnySource gives up with status.ErrPeerFailed only when all the
+// other ranks have failed.
+func Recv[T any](ctx context.Context, c *Comm, from, tag int, dst []T) (Status, error) {
+	return receive(ctx, c, "receive", engine.Take, from, tag, dst)
+}
+
+// Probe waits for the message that [Recv] would take, and leaves it. Another
+// goroutine's receive may take it before the caller's does.
+func Probe[T any](ctx context.Context, c *Comm, from, tag int) (Status, error) {
+	return receive[T](ctx, c, "probe", engine.Peek, from, tag, nil)
+}
+
+func receive[T any](ctx context.Context, c *Comm, op string, mode engine.ReceiveMode, from, tag int, dst []T) (Status, error) {
+	var info engine.Info
+	err := c.call(ctx, op, func() error {
+		want, err := receiveOf[T](c, from, tag)
+		if err == nil {
+			want.Mode = mode
+			info, err = c.group().Messages().Recv(ctx, want, kernel.Bytes(dst))
+		}
+		return err
+	})
+	return statusOf(info, sizeOf[T]()), err
+}
+
+// RecvAsync starts a [Recv], which [worker.Request.Cancel] can take back. It
+// holds dst and status, which may be nil, until the request is done.
+func RecvAsync[T any](ctx context.Context, c *Comm, from, tag int, dst []T, status *Status) (worker.Request, error) {
+	var r engine.Request
+	err := c.call(ctx, "receive", func() error {
+		want, err := receiveOf[T](c, from, tag)
+		if err != nil {
+			return err
+		}
+		messages := c.group().Messages()
+		if err := messages.Err(); err != nil {
+			return err
+		}
+		var sink engine.Sink
+		if status != nil {
+			sink = &statusSink{status, sizeOf[T]()}
+		}
+		r = messages.RecvAsync(want, kernel.Bytes(dst), sink)
+		return nil
+	})
+	return worker.Request(r), err
+}
+
+// SendRecv is a [Send] and a [Recv] that are under way together, so ranks may
+// swap messages of any size or pass them round a ring. If src and dst overlap,
+// it sends a copy of src. If it fails, either half may have taken place.
+func SendRecv[T any](ctx context.Context, c *Comm, to, sendTag int, src []T, from, recvTag int, dst []T) (Status, error) {
+	var info engine.Info
+	err := c.call(ctx, "send and receive", func() error {
+		env, err := envelopeOf[T](c, to, sendTag)
+		if err != nil {
+			return err
+		}
+		want, err := receiveOf[T](c, from, recvTag)
+		if err != nil {
+			return err
+		}
+		out, in := kernel.Bytes(src), kernel.Bytes(dst)
+		if group.Overlap(out, in) {
+			out = slices.Clone(out)
+		}
+		info, err = c.group().Messages().Exchange(ctx, env, out, want, in)
+		return err
+	})
+	return statusOf(info, sizeOf[T]()), err
+}
