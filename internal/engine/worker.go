@@ -54,6 +54,8 @@ type Worker struct {
 	err       uatomic.Error // why the worker has stopped
 	ranks     []atomic.Pointer[Endpoint]
 
+	streamState atomic.Value
+
 	life     context.Context // ends when the worker stops
 	endLife  context.CancelFunc
 	routines sync.WaitGroup
@@ -136,6 +138,9 @@ func (w *Worker) User() *Channel { return w.user }
 
 // Streams is the channel on which streams are asked for.
 func (w *Worker) Streams() *Channel { return w.streams }
+
+// StreamState is where package stream, which is above the engine, keeps what it has for w.
+func (w *Worker) StreamState() *atomic.Value { return &w.streamState }
 
 // Life is a context that ends when w stops.
 func (w *Worker) Life() context.Context { return w.life }

@@ -18,6 +18,7 @@ var layers = [][]string{
 	{"internal/group", "internal/launch"},
 	{"ucp"},
 	{"worker"},
+	{"internal/stream"},
 	{"internal/engine"},
 	{"uct"},
 	{"internal/transport", "internal/config"},

@@ -1,0 +1,33 @@
+package worker
+
+import (
+	"context"
+	"net"
+
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/stream"
+)
+
+// OpenStream opens a stream of bytes to the peer's [Worker.StreamListener]. It
+// waits for the peer to have had one, but not for its Accept. Ctx bounds only
+// that wait. Like the stream, OpenStream may be used from any goroutines at
+// once in every mode, so it can be an HTTP or gRPC client's dialer.
+//
+// A Write waits while the peer has about 256 KiB of this stream unread, which
+// holds up no other. Close does not wait for the peer, which reads what was
+// written and then io.EOF; its Writes fail with status.ErrClosed. As on a
+// *net.TCPConn, a method CloseWrite() error ends one direction alone.
+//
+// An endpoint may have 2048 streams that this side has not closed, and a
+// listener 1024 that it has not accepted. One more is status.ErrLimit.
+func (e *Endpoint) OpenStream(ctx context.Context) (net.Conn, error) {
+	c, err := stream.Open(ctx, e.inner())
+	return c, fault.In("open stream", err)
+}
+
+// StreamListener accepts the streams that any peer opens, until it or the
+// worker is closed. It may be used from any goroutines at once in every mode.
+//
+// A worker has one listener at a time. Once that is closed, peers are refused
+// with status.ErrClosed until StreamListener is called again.
+func (w *Worker) StreamListener() net.Listener { return stream.Listen(w.inner()) }
