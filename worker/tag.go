@@ -69,6 +69,8 @@ func (e *Endpoint) startSend(ctx context.Context, tag uint64, sync bool, parts .
 // RecvTag takes the first message with got&mask == tag&mask. It never sees
 // comm's or rma's traffic. A message larger than buf fills it, and the error is
 // status.ErrTruncated. If ctx ends first, no message has been consumed.
+// A peer outside the job that leaves or dies takes its unfinished sends with it,
+// and RecvTag waits on for another message.
 func (w *Worker) RecvTag(ctx context.Context, tag, mask uint64, buf []byte) (TagInfo, error) {
 	return receive(ctx, w.inner(), "receive", engine.Receive{Tag: tag, Mask: mask}, buf)
 }

@@ -151,8 +151,13 @@ func (e *Endpoint) end(err error) {
 		}
 	}
 	e.in = inbox{}
+	if e.rank < 0 {
+		for _, c := range w.channels {
+			c.dropOffers(e, ops)
+		}
+	}
 	for _, o := range ops {
-		o.complete(err)
+		o.peerGone(err)
 	}
 	for _, c := range w.channels {
 		c.failSource(e, err)

@@ -154,7 +154,7 @@ func (e *Endpoint) pull(o *op, m *message) {
 	o.head = wire.Header{Type: wire.Pull, Target: m.offer, Offset: uint64(min(m.size, len(o.dst)))}
 	if err := e.ask(o); err != nil {
 		m.dismiss(err)
-		o.complete(err)
+		o.peerGone(err)
 	}
 }
 

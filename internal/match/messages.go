@@ -15,6 +15,9 @@ type Message[T any] struct {
 	queue  *Messages[T] // an order is unique only within one
 }
 
+// Place is where m stands in the order of arrival, while it is queued.
+func (m *Message[T]) Place() uint64 { return m.node.order }
+
 // Messages holds the messages that wait for a receive.
 type Messages[T any] struct {
 	all     list[Message[T]]
