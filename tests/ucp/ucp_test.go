@@ -1,0 +1,147 @@
+// Package ucp tests workers as a program without ranks uses them: tagged and
+// active messages, listeners and regions.
+package ucp
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/tests/internal/jobtest"
+	"github.com/oriel-hpc/oriel/ucp"
+	"github.com/oriel-hpc/oriel/worker"
+)
+
+const (
+	exact = ^uint64(0) // the mask that compares the whole tag
+	eager = engine.EagerLimit
+	large = 4*eager + 1
+)
+
+// sizes lie on both sides of each change in how a message travels.
+var sizes = []int{0, 1, 1000, 5000, eager, eager + 1, 1<<20 + 3}
+
+func TestMain(m *testing.M) {
+	if address := os.Getenv(serverVariable); address != "" {
+		if err := beClient(address); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
+	jobtest.Main(m)
+}
+
+// bounded returns a context that turns a hang into a failure. It outlasts later cleanups.
+func bounded(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), jobtest.DefaultTimeout)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// within returns a context for a call that is to give up.
+func within(t *testing.T, d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), d)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// brief is how long a call that must not finish is given to do so.
+const brief = 10 * time.Millisecond
+
+func newContext(t *testing.T, tr jobtest.Transport, options ...ucp.Option) *ucp.Context {
+	u, err := ucp.NewContext(append(tr.Options(0), options...)...)
+	require.NoError(t, err)
+	ctx := bounded(t)
+	t.Cleanup(func() { assert.NoError(t, u.Close(ctx)) })
+	return u
+}
+
+func newWorker(t *testing.T, tr jobtest.Transport, options ...ucp.Option) *worker.Worker {
+	w, err := newContext(t, tr, options...).NewWorker()
+	require.NoError(t, err)
+	return w
+}
+
+func connect(t *testing.T, from, to *worker.Worker) *worker.Endpoint {
+	ep, err := from.Connect(bounded(t), to.Address())
+	require.NoError(t, err)
+	return ep
+}
+
+// A pair is two connected workers.
+type pair struct {
+	transport jobtest.Transport
+	a, b      *worker.Worker
+	toB, toA  *worker.Endpoint
+}
+
+func eachPair(t *testing.T, f func(context.Context, *testing.T, pair), options ...ucp.Option) {
+	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
+		p := pair{transport: tr, a: newWorker(t, tr, options...), b: newWorker(t, tr, options...)}
+		p.toB, p.toA = connect(t, p.a, p.b), connect(t, p.b, p.a)
+		require.Equal(t, string(tr), p.toB.Transport())
+		f(bounded(t), t, p)
+	})
+}
+
+// settle returns once b has seen all that a has sent it.
+func (p pair) settle(ctx context.Context, t *testing.T) {
+	const tag = 1 << 63
+	require.NoError(t, p.toB.SendTag(ctx, tag, nil))
+	_, err := p.toA.RecvTag(ctx, tag, exact, nil)
+	require.NoError(t, err)
+}
+
+// noise returns n bytes that depend on the seed and on their place.
+func noise(seed, n int) []byte {
+	b := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8)}).Read(b)
+	return b
+}
+
+// requireBytes is require.Equal without megabytes of output.
+func requireBytes(t require.TestingT, want, got []byte) {
+	require.Equal(t, len(want), len(got), "the lengths")
+	require.True(t, string(want) == string(got), "the contents of %d bytes", len(want))
+}
+
+func send(ctx context.Context, t *testing.T, ep *worker.Endpoint, tag uint64, data []byte) worker.Request {
+	r, err := ep.SendTagAsync(ctx, tag, data)
+	require.NoError(t, err)
+	return r
+}
+
+// expect requires the oldest message that waits, or else the next, to be the given one.
+func expect(ctx context.Context, t *testing.T, w *worker.Worker, tag uint64, data []byte) {
+	t.Helper()
+	buf := make([]byte, len(data))
+	info, err := w.RecvTag(ctx, 0, 0, buf)
+	require.NoError(t, err)
+	require.Equal(t, tag, info.Tag)
+	requireBytes(t, data, buf[:info.Length])
+}
+
+func await[T any](ctx context.Context, t *testing.T, c <-chan T) (v T) {
+	t.Helper()
+	select {
+	case v = <-c:
+	case <-ctx.Done():
+		require.NoError(t, ctx.Err())
+	}
+	return v
+}
+
+// background runs f on a goroutine, and delivers its result.
+func background(f func() error) <-chan error {
+	done := make(chan error, 1)
+	go func() { done <- f() }()
+	return done
+}
