@@ -87,9 +87,19 @@ var definitions = []definition{
 		run: (*trial).pscwPut, check: (*trial).checkPut,
 	},
 	{
+		name: "ping_pong", summary: "a message and its answer: a whole round trip",
+		unit: 1, most: WindowSize, everyone: true,
+		run: (*trial).pingPong, check: (*trial).checkPingPong,
+	},
+	{
 		name: "barrier", summary: "a barrier of all ranks",
 		everyone: true,
 		run:      (*trial).barrier,
+	},
+	{
+		name: "allreduce", summary: "a sum of float64s over all ranks",
+		unit: 8, most: WindowSize, everyone: true,
+		prepare: (*trial).prepareAllreduce, run: (*trial).allreduce, check: (*trial).checkAllreduce,
 	},
 	{
 		name: "busy_target", summary: "a single fetch-and-add, while the target computes for 200 ms",

@@ -40,6 +40,26 @@ func FuzzParse(f *testing.F) {
 	})
 }
 
+func TestMessagesAndCollectivesOnEightRanks(t *testing.T) {
+	err := comm.RunLocal(t.Context(), 8, func(ctx context.Context, c *comm.Comm) error {
+		b, err := Open(ctx, c, false)
+		if err != nil {
+			return err
+		}
+		for _, name := range []string{"barrier", "allreduce", "allreduce/131080", "ping_pong", "ping_pong/131073"} {
+			each, err := Parse(name)
+			if err == nil {
+				_, err = b.Measure(ctx, each, 0)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return b.Close(ctx)
+	}, ucp.WithSetting("NET_DEVICES", "lo"))
+	require.NoError(t, err)
+}
+
 func TestNoFigureForWorkNotDone(t *testing.T) {
 	err := comm.RunLocal(t.Context(), MinRanks, func(ctx context.Context, c *comm.Comm) error {
 		b, err := Open(ctx, c, false)
