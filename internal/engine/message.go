@@ -87,7 +87,7 @@ func (c *Channel) submit(o *op, env *Envelope) {
 	switch {
 	case o.size > EagerLimit || env.Sync:
 		o.head.Type, o.replied = wire.Offer, true
-		o.src = binary.LittleEndian.AppendUint64(o.stage(8)[:0], uint64(o.size))
+		o.src = binary.LittleEndian.AppendUint64(o.length[:0], uint64(o.size))
 		o.offer = o.head
 	case len(o.parts) == 1:
 		o.src = o.parts[0]

@@ -59,6 +59,7 @@ type opUse struct {
 	mode    ReceiveMode
 	unit    int
 	offer   wire.Header // that announced it
+	length  [8]byte     // the offer's payload
 	receive match.Receive[*op]
 	sender  *Endpoint // that a receive is limited to
 	message *message  // the offer that a receive is pulling
