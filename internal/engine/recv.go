@@ -229,9 +229,10 @@ func (c *Channel) repost(o *op) {
 }
 
 // peerGone fails an op whose endpoint has ended, unless it is a receive from
-// anyone and the peer is no rank: a client's leaving must not end a server's loop.
+// anyone that others can satisfy: a client's leaving must not end a server's
+// loop, nor one rank's failure a communicator's.
 func (o *op) peerGone(err error) {
-	if o.message != nil && o.sender == nil && o.endpoint.rank < 0 && o.worker.Err() == nil {
+	if o.message != nil && o.sender == nil && (o.endpoint.rank < 0 || o.channel.senders != nil) && o.worker.Err() == nil {
 		o.channel.repost(o)
 		return
 	}
