@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/oriel-hpc/oriel/internal/race"
 	"github.com/oriel-hpc/oriel/tests/internal/jobtest"
 	"github.com/oriel-hpc/oriel/ucp/comm"
 	"github.com/oriel-hpc/oriel/ucs/reduce"
@@ -15,7 +16,13 @@ import (
 
 // lengths count the elements of a call's longest buffer. They span the choices
 // of algorithm and protocol, and few divide evenly among the ranks.
-var lengths = []int{0, 1, 19, 251, 2049, 40_001, longest}
+func lengths(ranks int) []int {
+	all := []int{0, 1, 19, 251, 2049, 40_001}
+	if race.Enabled && ranks > 3 {
+		return all // the detector makes more too slow
+	}
+	return append(all, longest)
+}
 
 const longest = 5<<19/8 + 5 // over 2.5 MiB
 
@@ -25,7 +32,7 @@ func TestCollectivesAgreeWithASerialComputation(t *testing.T) {
 			options := jobtest.Options{Placements: []jobtest.Placement{jobtest.Processes}}
 			jobtest.Run(t, size, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 				s := newSerial(t, c)
-				for _, n := range lengths {
+				for _, n := range lengths(c.Size()) {
 					s.all(ctx, n, false)
 					if n < longest || size < 5 { // the rest would double the test's time
 						s.all(ctx, n, true)
@@ -59,7 +66,7 @@ const (
 )
 
 func newSerial(t *jobtest.T, c *comm.Comm) *serial {
-	room := longest + 2*c.Size()
+	room := slices.Max(lengths(c.Size())) + 2*c.Size()
 	return &serial{
 		t: t, c: c, rank: c.Rank(), size: c.Size(),
 		table: pattern(0, room+maxShift+spacing*c.Size()),
@@ -233,7 +240,7 @@ func TestCollectivesInOneProcess(t *testing.T) {
 	options.Placements = []jobtest.Placement{jobtest.InProcess}
 	jobtest.Run(t, 3, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		s := newSerial(t, c)
-		for i, n := range lengths {
+		for i, n := range lengths(c.Size()) {
 			s.all(ctx, n, i%2 == 1)
 		}
 	})

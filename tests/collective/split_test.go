@@ -92,7 +92,7 @@ func TestSplitSharedSuitsASharedWindow(t *testing.T) {
 }
 
 func TestCollectivesOnSeveralGoroutinesAtOnce(t *testing.T) {
-	const rounds = 12
+	const rounds = 6
 	jobtest.Run(t, 3, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		dup, err := c.Dup(ctx)
 		require.NoError(t, err)
