@@ -74,14 +74,16 @@ func (w *Worker) dispatch(id uint16, current *atomic.Pointer[Handler]) {
 		info, err := w.active.Recv(ctx, want, buf)
 		header := int(info.Tag &^ idMask)
 		switch want.Mode = TakeIfFits; {
-		case errors.Is(err, status.ErrTruncated) || err == nil && header > info.Length:
-			log.Warn("dropped a malformed active message", "id", id, "bytes", info.Length)
+		case errors.Is(err, status.ErrTruncated):
+			log.Warn("dropped an oversized active message", "id", id, "bytes", info.Length)
 		case err != nil:
 			// Its sender or this worker has ended.
 		case info.Length > MaxHeader+MaxPayload:
 			want.Mode = Take
 		case info.Length > len(buf):
 			buf = make([]byte, max(info.Length, min(2*len(buf), keptMessage)))
+		case header > info.Length:
+			log.Warn("dropped a malformed active message", "id", id, "bytes", info.Length)
 		default:
 			w.runHandler(ctx, id, *current.Load(), info.From, buf[:header:header], buf[header:info.Length:info.Length])
 			if len(buf) > keptMessage {

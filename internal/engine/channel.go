@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"math/bits"
 	"sync"
 
 	uatomic "go.uber.org/atomic"
@@ -36,9 +37,15 @@ type message struct {
 	offer   uint32 // the sender's request, or 0
 	cost    int32
 	class   wire.Class
+
+	withdrawn bool // while it was being pulled
 }
 
-var messagePool = sync.Pool{New: func() any { return new(message) }}
+// messagePools is by the size of the data, to within a factor of two, since
+// credit pays only for a message's length and not for a larger buffer.
+var messagePools [17]sync.Pool
+
+func messagePool(size int) *sync.Pool { return &messagePools[bits.Len(uint(max(size, 32)-1))] }
 
 // Info describes a received message.
 type Info struct {

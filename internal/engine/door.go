@@ -41,7 +41,7 @@ type Knock struct {
 	peer     wire.Peer
 	greeting []byte
 	answered sync.Once
-	release  func() bool // stops the socket from closing with the worker
+	release  func() // stops the socket from being closed for want of an answer
 }
 
 // MaxGreeting is the size of the largest greeting.
@@ -119,7 +119,10 @@ func (d *Door) admit(socket net.Conn, proved func()) {
 	})
 	proved()
 	if err == nil {
-		k.release = context.AfterFunc(w.life, func() { _ = socket.Close() })
+		// The client waits no longer than this for its answer.
+		patience, end := context.WithTimeout(w.life, w.context.settings.PeerTimeout+linger)
+		stop := context.AfterFunc(patience, func() { _ = socket.Close() })
+		k.release = func() { stop(); end() }
 		select {
 		case d.knocks <- k:
 			return
@@ -171,7 +174,9 @@ func (k *Knock) Accept(ctx context.Context) (e *Endpoint, err error) {
 		defer k.release()
 		e = k.door.worker.endpoint(k.peer)
 		done := e.await()
-		err = k.accept(ctx, e)
+		if err = k.accept(ctx, e); err == nil && e.Err() != nil {
+			e = cmp.Or(k.door.worker.existing(k.peer), e) // that may have been the client's last connection
+		}
 		if done(); err != nil {
 			e.discardIfUnused(err)
 			if err = cmp.Or(ctx.Err(), err); ctx.Err() == nil && !errors.Is(err, status.ErrPeerFailed) {

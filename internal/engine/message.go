@@ -18,6 +18,9 @@ type Envelope struct {
 	Channel uint32 // the receiver's
 	Tag     uint64
 	Sync    bool // the send ends only once a receive has the message
+
+	// Unhindered starts without waiting for room, for a caller that bounds its sends itself.
+	Unhindered bool
 }
 
 // Send sends one message made of parts, and returns when they may be reused.
@@ -42,8 +45,10 @@ func (c *Channel) SendAsync(ctx context.Context, env Envelope, parts ...[]byte) 
 		return Request{}, nil
 	}
 	env.To.Dial()
-	if err := env.To.AwaitRoom(ctx, c.class); err != nil {
-		return Request{}, err
+	if !env.Unhindered {
+		if err := env.To.AwaitRoom(ctx, c.class); err != nil {
+			return Request{}, err
+		}
 	}
 	o := c.worker.newOp(true)
 	o.parts = append(o.parts, parts...)
@@ -137,7 +142,14 @@ func (e *Endpoint) onMessage(h *wire.Header, payload []byte) error {
 }
 
 func (e *Endpoint) newMessage(c *Channel, h *wire.Header, data []byte, size int) *message {
-	m := messagePool.Get().(*message)
+	m, _ := messagePool(len(data)).Get().(*message)
+	if m == nil {
+		m = new(message)
+	}
+	if cap(m.data) < len(data) {
+		m.data = nil // append would double it
+	}
+	m.withdrawn = false
 	m.Tag, m.Source, m.Value = h.Offset, e.number, m
 	m.channel, m.from, m.data, m.size = c, e, append(m.data[:0], data...), size
 	m.offer, m.cost, m.class = 0, int32(h.Cost()), h.Class()
@@ -207,6 +219,13 @@ func (e *Endpoint) onWithdraw(h *wire.Header) {
 	if c == nil {
 		return
 	}
+	e.mu.Lock()
+	for _, o := range e.slots {
+		if o != nil && !o.abandoned && o.message != nil && o.message.offer == h.ID {
+			o.message.withdrawn = true
+		}
+	}
+	e.mu.Unlock()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for m := range c.messages.All() {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/match"
 	"github.com/oriel-hpc/oriel/internal/wire"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -117,6 +118,7 @@ func (c *Channel) post(o *op) {
 			return
 		}
 		m.Value.place = c.messages.Remove(m)
+		c.receives.Reserve(&o.receive)
 		c.mu.Unlock()
 		m.Value.deliver(o)
 		return
@@ -149,6 +151,10 @@ func (c *Channel) unpost(o *op, err error) {
 
 // restore gives a message whose receive gave up to the next one.
 func (c *Channel) restore(m *message) {
+	if m.withdrawn {
+		m.dismiss(nil)
+		return
+	}
 	c.mu.Lock()
 	r := c.taker(m.info())
 	if r == nil {
@@ -186,7 +192,9 @@ func (m *message) dismiss(err error) {
 	}
 	m.from.refund(m.class, int(m.cost))
 	m.channel, m.from = nil, nil
-	messagePool.Put(m)
+	if !m.Indexed() {
+		messagePool(len(m.data)).Put(m)
+	}
 }
 
 func (o *op) received(info Info) {
@@ -210,6 +218,9 @@ func (o *op) received(info Info) {
 // pulled finishes a receive whose pull has been answered.
 func (c *Channel) pulled(o *op) {
 	m := o.message
+	if o.failure == nil && o.got != o.head.Units() {
+		o.failure = m.from.Blame(broke(fault.Invalid("it sent %d of %d bytes", o.got, o.head.Units())))
+	}
 	switch {
 	case o.failure == nil:
 		m.received(o)

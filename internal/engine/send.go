@@ -254,6 +254,12 @@ func (e *Endpoint) emitAll() {
 			}
 			if e.emit(o) {
 				idle, waiting = -1, false
+			} else if e.parting && o.channel != nil {
+				// A message with no credit waits for a receive, which may never come.
+				e.dequeue(o)
+				e.settle(o)
+				o.complete(e.Blame(errEndpointClosed))
+				idle = -1
 			} else {
 				waiting = true
 			}
@@ -267,7 +273,7 @@ func (e *Endpoint) emitAll() {
 // finishParting says Bye once nothing more is to be sent or answered.
 func (e *Endpoint) finishParting() {
 	for _, o := range e.slots {
-		if o != nil && !o.abandoned && o.head.Type != wire.Lock && o.head.Type != wire.Offer {
+		if o != nil && !o.abandoned && o.head.Type != wire.Lock && o.offer.Type != wire.Offer {
 			return
 		}
 	}

@@ -153,9 +153,7 @@ func (w *Worker) Rank(rank int) *Endpoint {
 	if e := w.ranks[rank].Load(); e != nil {
 		return e
 	}
-	e := w.endpoint(wire.Peer{Job: w.peer.Job, Rank: int32(rank)})
-	w.ranks[rank].Store(e)
-	return e
+	return w.endpoint(wire.Peer{Job: w.peer.Job, Rank: int32(rank)})
 }
 
 // endpoint returns the one endpoint that w has for a peer.
@@ -171,8 +169,17 @@ func (w *Worker) endpoint(peer wire.Peer) *Endpoint {
 			e.err.Store(err)
 			close(e.ended)
 		}
+		if e.rank >= 0 {
+			w.ranks[e.rank].Store(e)
+		}
 	}
 	return e
+}
+
+func (w *Worker) existing(peer wire.Peer) *Endpoint {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.endpoints[peer]
 }
 
 func (w *Worker) allEndpoints() []*Endpoint {

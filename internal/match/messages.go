@@ -6,14 +6,18 @@ import "iter"
 const maxIndexes = 16
 
 // A Message is an entry of Messages. Its owner allocates it, and may reuse it
-// once it is removed, in any queue that is under the same lock.
+// once it is removed, in a queue under the same lock or if it is not Indexed.
 type Message[T any] struct {
-	Tag    uint64
-	Source uint32
-	Value  T
-	node   node[Message[T]]
-	queue  *Messages[T] // an order is unique only within one
+	Tag     uint64
+	Source  uint32
+	Value   T
+	node    node[Message[T]]
+	queue   *Messages[T] // an order is unique only within one
+	indexed bool
 }
+
+// Indexed reports whether a queue may still look at m after it has been removed.
+func (m *Message[T]) Indexed() bool { return m.indexed }
 
 // Place is where m stands in the order of arrival, while it is queued.
 func (m *Message[T]) Place() uint64 { return m.node.order }
@@ -42,6 +46,7 @@ func (x *index[T]) add(s shape, m *Message[T]) {
 	key := s.key(m.Tag, m.Source)
 	x.buckets[key] = append(x.buckets[key], entry[T]{m, m.node.order})
 	x.length++
+	m.indexed = true
 }
 
 // Add queues a new message.

@@ -59,6 +59,14 @@ type Receives[T any] struct {
 	count   uint64
 }
 
+// Reserve gives a new receive its place, for Restore, though it is not queued.
+func (q *Receives[T]) Reserve(r *Receive[T]) {
+	if r.node.order == 0 {
+		q.count++
+		r.node.order = q.count
+	}
+}
+
 // Add queues a new receive.
 func (q *Receives[T]) Add(r *Receive[T]) {
 	q.count++

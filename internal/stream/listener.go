@@ -64,7 +64,7 @@ func (l *listener) admit(e *engine.Endpoint, opener uint32) (why reason, refused
 	}
 	c.start(opener)
 	w := l.hub.worker
-	env := engine.Envelope{To: e, Channel: opener, Tag: kindAccept.tag(c.channel.ID()), Sync: true}
+	env := engine.Envelope{To: e, Channel: opener, Tag: kindAccept.tag(c.channel.ID()), Sync: true, Unhindered: true}
 	var err error
 	if c.answer, err = w.Streams().SendAsync(w.Life(), env); err != nil {
 		c.release() // the opener has gone

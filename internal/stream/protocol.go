@@ -68,10 +68,9 @@ func (k kind) pair(e *engine.Endpoint) engine.Receive {
 	return engine.Receive{From: e, Tag: k.tag(0), Mask: ^uint64(1<<33 - 1)}
 }
 
-// tell sends a message with no data to a channel of e's. Ctx bounds only the
-// wait for a place in e's queue: unless that fails, the message goes.
+// tell sends a message with no data to a channel of e's. It never waits.
 func tell(ctx context.Context, e *engine.Endpoint, channel uint32, k kind, value uint32) error {
-	_, err := e.Worker().Streams().SendAsync(ctx, engine.Envelope{To: e, Channel: channel, Tag: k.tag(value)})
+	_, err := e.Worker().Streams().SendAsync(ctx, engine.Envelope{To: e, Channel: channel, Tag: k.tag(value), Unhindered: true})
 	return err
 }
 

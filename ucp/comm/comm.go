@@ -47,14 +47,29 @@ func (c *Comm) call(ctx context.Context, op string, body func() error) error {
 	return fault.In(op, err)
 }
 
-// Rank is the caller's rank, from 0 to Size less one.
-func (c *Comm) Rank() int { return c.group().Rank() }
+// Rank is the caller's rank, from 0 to Size less one. In a nil Comm it is -1.
+func (c *Comm) Rank() int {
+	if c == nil {
+		return -1
+	}
+	return c.group().Rank()
+}
 
-// Size is the number of ranks.
-func (c *Comm) Size() int { return c.group().Size() }
+// Size is the number of ranks. A nil Comm has none.
+func (c *Comm) Size() int {
+	if c == nil {
+		return 0
+	}
+	return c.group().Size()
+}
 
 // Worker returns the worker that carries the job's traffic.
-func (c *Comm) Worker() *worker.Worker { return (*worker.Worker)(c.group().Worker()) }
+func (c *Comm) Worker() *worker.Worker {
+	if c == nil {
+		return nil
+	}
+	return (*worker.Worker)(c.group().Worker())
+}
 
 // Endpoint returns the connection to a rank, and makes it if need be.
 func (c *Comm) Endpoint(ctx context.Context, rank int) (*worker.Endpoint, error) {
@@ -77,7 +92,9 @@ func (c *Comm) Abort(cause error) {
 	if cause == nil {
 		cause = errors.New("no cause was given")
 	}
-	c.group().Job().Abort(cause)
+	if c != nil {
+		c.group().Job().Abort(cause)
+	}
 }
 
 // Close is collective, and waits for the other ranks. Until all have called it
