@@ -1,0 +1,266 @@
+// Package verbs is the part of libibverbs that Oriel uses: reliable-connected
+// queue pairs on InfiniBand and RoCE. It alone knows the raw ABI.
+//
+// [Load] opens the library at run time, so no build needs its headers and no
+// binary needs it to start. Every object is an interface, so that layers such
+// as [Checked] can wrap one another. Objects passed to one another must come
+// from the same layer.
+//
+// # Errors
+//
+// A failed call's error names the verb and wraps its [syscall.Errno].
+//
+// # Closing
+//
+// Close objects in the reverse order of their making. A Close that fails
+// leaves the object alive and may be tried again; after one that succeeded,
+// Close returns nil and other calls return status.ErrClosed.
+//
+// # Goroutines
+//
+// Calls on different objects may overlap, and so may all calls on one Library,
+// Context or PD. The caller serialises the calls on one QP, SRQ, CQ or Channel,
+// and lets no Close overlap another use of that object.
+package verbs
+
+import (
+	"net/netip"
+	"strconv"
+)
+
+// Library is libibverbs.
+type Library interface {
+	// Devices returns the names of the devices, at least one. No kernel
+	// support, no device and no permission are each status.ErrUnavailable.
+	Devices() ([]string, error)
+	// Open opens a device. One that is absent or that this user may not use is
+	// status.ErrUnavailable.
+	Open(name string) (Context, error)
+}
+
+// Context is an open device.
+type Context interface {
+	Attr() (DeviceAttr, error)
+	// Port describes a port. Ports count from 1.
+	Port(port int) (PortAttr, error)
+	// GIDs returns the entries of a port's GID table that are in use.
+	GIDs(port int) ([]GID, error)
+	NewPD() (PD, error)
+	NewChannel() (Channel, error)
+	// NewCQ makes a queue that holds at least size completions. ch may be nil.
+	NewCQ(size int, ch Channel) (CQ, error)
+	Close() error
+}
+
+// PD is a protection domain.
+type PD interface {
+	// Register pins b, which is Go heap or mapped memory and not empty, and
+	// keeps it alive until the MR is closed. Passing the locked-memory limit is
+	// status.ErrLimit, here and in the calls that make queues.
+	Register(b []byte, access Access) (MR, error)
+	// NewSRQ makes a shared receive queue of at least size requests.
+	NewSRQ(size int) (SRQ, error)
+	// NewQP makes a reliable-connected queue pair.
+	NewQP(cfg QPConfig) (QP, error)
+	Close() error
+}
+
+// MR is a registered memory region.
+type MR interface {
+	// Addr is the address of the first byte, for local and remote use alike.
+	Addr() uint64
+	LKey() uint32
+	RKey() uint32
+	Close() error
+}
+
+// Channel carries the events that [CQ.Notify] asks for.
+type Channel interface {
+	// FD is a non-blocking, close-on-exec descriptor that is readable while an
+	// event waits. The channel owns it.
+	FD() int
+	// Drain takes and acknowledges every waiting event, and says how many there
+	// were. It does not block.
+	Drain() (int, error)
+	Close() error
+}
+
+// CQ is a completion queue.
+type CQ interface {
+	// Poll fills wc with up to [MaxBatch] completions and says how many. It
+	// neither blocks nor allocates.
+	Poll(wc []Completion) (int, error)
+	// Notify asks for one event on the channel at the next completion. Poll
+	// again afterwards: earlier completions raise none.
+	Notify() error
+	Close() error
+}
+
+// SRQ is a shared receive queue.
+type SRQ interface {
+	// Post posts receives in order and says how many it posted, which is all of
+	// them unless it fails. It does not allocate or keep wrs.
+	Post(wrs []RecvWR) (int, error)
+	Close() error
+}
+
+// QP is a reliable-connected queue pair.
+type QP interface {
+	// Num is the number that the peer connects to.
+	Num() uint32
+	// MaxInline is the longest payload that may be posted with [Inline].
+	MaxInline() int
+	// Connect takes a new pair through INIT and RTR to RTS, open to remote
+	// writes, reads and, where the device has them, atomics.
+	Connect(p Path) error
+	// Fail moves the pair to the error state, which completes all its
+	// outstanding sends, signalled or not, with [Flushed].
+	Fail() error
+	// Post posts requests in order and says how many it posted, which is all of
+	// them unless it fails. It does not allocate or keep wrs.
+	Post(wrs []SendWR) (int, error)
+	Close() error
+}
+
+// MaxBatch is the most requests or completions that one call into C carries.
+// Post splits a longer batch.
+const MaxBatch = 64
+
+// DeviceAttr holds a device's limits.
+type DeviceAttr struct {
+	Transport Transport
+	Ports     int
+	MaxQPWR   int // requests on one send queue
+	MaxCQE    int // completions on one queue
+	MaxSRQWR  int // requests on one shared receive queue; 0 if there are none
+	// Outstanding reads and atomics on one pair, as target and as initiator.
+	MaxQPRdAtom, MaxQPInitRdAtom int
+	Atomics                      AtomicCap
+}
+
+// Transport is the protocol family of a device.
+type Transport int32
+
+// The transports. RoCE counts as TransportIB.
+const (
+	TransportIB    Transport = 0
+	TransportIWARP Transport = 1
+)
+
+// AtomicCap says against what a device's atomics are atomic.
+type AtomicCap uint32
+
+// The atomic capabilities.
+const (
+	AtomicNone   AtomicCap = 0 // the device has no atomics
+	AtomicDevice AtomicCap = 1 // against this device's own
+	AtomicGlobal AtomicCap = 2 // against the CPU's and other devices' too
+)
+
+// PortAttr describes a port.
+type PortAttr struct {
+	State      PortState
+	Ethernet   bool // the link layer: RoCE if set, else InfiniBand
+	NeedsGRH   bool // peers must be addressed by GID; always so on Ethernet
+	LID        uint16
+	MTU        int    // the active one, in bytes
+	MaxMessage uint32 // bytes in one request
+	Rate       int64  // bits a second, or 0 if unknown
+}
+
+// PortState is the logical state of a port.
+type PortState uint32
+
+// The port states.
+const (
+	PortDown   PortState = 1
+	PortInit   PortState = 2
+	PortArmed  PortState = 3
+	PortActive PortState = 4
+)
+
+func (s PortState) String() string {
+	switch s {
+	case PortDown:
+		return "down"
+	case PortInit:
+		return "initializing"
+	case PortArmed:
+		return "armed"
+	case PortActive:
+		return "active"
+	}
+	return "in state " + strconv.Itoa(int(s))
+}
+
+// GID is an entry of a port's table of addresses.
+type GID struct {
+	Index  int
+	Raw    [16]byte
+	Type   GIDType
+	Netdev string // the network interface, on RoCE
+}
+
+// Addr returns the GID as an IP address, IPv4 where it maps one.
+func (g GID) Addr() netip.Addr { return netip.AddrFrom16(g.Raw).Unmap() }
+
+// GIDType is the protocol that a GID selects.
+type GIDType uint32
+
+// The types of GID.
+const (
+	GIDInfiniBand GIDType = 0
+	GIDRoCEv1     GIDType = 1
+	GIDRoCEv2     GIDType = 2
+)
+
+func (t GIDType) String() string {
+	switch t {
+	case GIDInfiniBand:
+		return "InfiniBand"
+	case GIDRoCEv1:
+		return "RoCE v1"
+	case GIDRoCEv2:
+		return "RoCE v2"
+	}
+	return "GID type " + strconv.Itoa(int(t))
+}
+
+// Access is what a region allows besides local reads.
+type Access uint32
+
+// The rights. RemoteWrite and RemoteAtomic need LocalWrite.
+const (
+	LocalWrite   Access = 1
+	RemoteWrite  Access = 2
+	RemoteRead   Access = 4
+	RemoteAtomic Access = 8
+)
+
+// QPConfig sizes a queue pair. Each request has at most one buffer.
+type QPConfig struct {
+	SendCQ, RecvCQ CQ  // may be the same
+	SRQ            SRQ // nil for a pair that is never sent to
+	SendDepth      int
+	// Inline is the inline size wanted. No device states its limit, so NewQP
+	// tries smaller sizes until one is accepted; see [QP.MaxInline].
+	Inline int
+}
+
+// Path says how a queue pair reaches its peer. A request that gets no answer
+// fails after a few seconds; a send that finds no receive waits for ever.
+type Path struct {
+	Port int
+	MTU  int // bytes: the smaller of the two ports'
+	// Global addresses the peer by RemoteGID, from the local GID at GIDIndex.
+	Global    bool
+	GIDIndex  int
+	RemoteGID [16]byte
+	RemoteLID uint16 // InfiniBand only
+	RemoteQP  uint32
+	// The first packet sequence numbers, of which the low 24 bits count.
+	PSN, RemotePSN uint32
+	// Outstanding reads and atomics, each at least 1: issued by this side (at
+	// most the peer's DestRdAtomic), and served by it.
+	RdAtomic, DestRdAtomic int
+}
