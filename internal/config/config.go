@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"os"
 	"strings"
 	"time"
@@ -46,6 +47,8 @@ type Settings struct {
 	SpinTime        time.Duration
 	ShmRingSize     int
 	ShmCrossMemory  bool
+	RdmaGID         netip.Addr // not valid for the automatic choice
+	RdmaCheck       bool
 	Log             *slog.Logger
 
 	secretFile string

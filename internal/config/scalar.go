@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"net/netip"
 	"regexp"
 	"strconv"
 	"strings"
@@ -144,4 +145,22 @@ func formatSize(size int) string {
 		size, unit = size/1024, next
 	}
 	return strconv.Itoa(size) + unit
+}
+
+func parseGID(text string) (netip.Addr, error) {
+	if strings.EqualFold(text, "auto") {
+		return netip.Addr{}, nil
+	}
+	gid, err := netip.ParseAddr(text)
+	if err != nil {
+		return gid, errors.New("not an address")
+	}
+	return gid.Unmap().WithZone(""), nil
+}
+
+func formatGID(gid netip.Addr) string {
+	if !gid.IsValid() {
+		return "auto"
+	}
+	return gid.String()
 }

@@ -2,6 +2,7 @@ package config
 
 import (
 	"log/slog"
+	"net/netip"
 	"time"
 
 	"github.com/oriel-hpc/oriel/internal/race"
@@ -131,5 +132,21 @@ var table = []setting{
 		help: "Whether large puts and gets on a window over a Go slice are copied by the kernel\n" +
 			"between ranks on one host, where the kernel allows it.",
 		value: field(func(s *Settings) *bool { return &s.ShmCrossMemory }, parseBool, formatBool),
+	},
+	{
+		name:    "RDMA_GID",
+		initial: "auto",
+		accepts: "auto, or a GID as an IPv4 or IPv6 address",
+		help: "The GID that RDMA uses, by its address, since indexes differ between hosts.\n" +
+			"With auto, each port takes a RoCE v2 one with a routable address if it has one.",
+		value: field(func(s *Settings) *netip.Addr { return &s.RdmaGID }, parseGID, formatGID),
+	},
+	{
+		name:    "RDMA_CHECK",
+		initial: "n",
+		accepts: "y or n",
+		help: "Whether every verbs call is checked against the limits that real devices enforce\n" +
+			"and a software device does not. It is for tests, and slow.",
+		value: field(func(s *Settings) *bool { return &s.RdmaCheck }, parseBool, formatBool),
 	},
 }

@@ -27,6 +27,9 @@ type Access struct {
 	Op     kernel.Op   // it must suit Kind
 	Kind   kernel.Kind // of an atomic type's elements
 	Offset int
+
+	// Framed has a small put go as a frame, so that a signal after it need not wait for it to finish.
+	Framed bool
 }
 
 // Extent is how many bytes of the region an access touches.
@@ -58,7 +61,7 @@ func (r *Remote) Do(ctx context.Context, a Access, dst, src []byte) error {
 func (r *Remote) request(ctx context.Context, a Access, dst, src []byte) error {
 	o := r.endpoint.worker.newOp(false)
 	into, staged := o.destination(dst)
-	r.submit(o, a, into, o.source(src), false)
+	r.submit(o, a, into, o.source(src), len(dst) == 0 && len(src) <= copyLimit)
 	err := o.wait(ctx)
 	if staged && err == nil {
 		copy(dst, into)
@@ -104,18 +107,19 @@ func (r *Remote) doAtOnce(ctx context.Context, a Access, dst, src []byte) (finis
 	}
 	h := r.header(a)
 	h.Length = uint32(n)
-	return r.addToBatch(&h, src), nil
+	return r.addToBatch(&h, src, !a.Framed && r.nativeFor(a, n) != nil), nil
 }
 
 func (r *Remote) header(a Access) wire.Header {
 	return wire.Header{Type: a.Type, Op: uint8(a.Op), Kind: uint8(a.Kind), Target: r.key.Region, Offset: uint64(a.Offset)}
 }
 
-// addToBatch copies a small write to the outbox, unless it would have to wait.
-func (r *Remote) addToBatch(h *wire.Header, src []byte) bool {
+// addToBatch copies a small write to the outbox, unless it would have to wait. One
+// that could go natively does so, unless it would have to wait for frames before it.
+func (r *Remote) addToBatch(h *wire.Header, src []byte, native bool) bool {
 	e := r.endpoint
 	e.mu.Lock()
-	added := !r.closed && e.tryAdd(h, wire.ClassWindow, src)
+	added := !r.closed && (!native || e.framed > e.completed) && e.tryAdd(h, wire.ClassWindow, src)
 	if added {
 		e.writeSoon()
 	}
@@ -126,11 +130,8 @@ func (r *Remote) addToBatch(h *wire.Header, src []byte) bool {
 func (r *Remote) submit(o *op, a Access, dst, src []byte, lazy bool) {
 	o.remote, o.head, o.src, o.dst = r, r.header(a), src, dst
 	o.left, o.replied = max(len(src), len(dst)), len(dst) > 0
-	switch {
-	case a.Type == wire.Lookup:
+	if o.native = r.nativeFor(a, Extent(dst, src)); a.Type == wire.Lookup {
 		o.left = 0
-	case r.native != nil && (a.Type == wire.Put || a.Type == wire.Get) && o.left >= r.native.Least():
-		o.native = r.native
 	}
 	r.endpoint.submit(o, lazy)
 }

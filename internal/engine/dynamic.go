@@ -92,13 +92,7 @@ const detachPatience = 100 * time.Millisecond
 // Detach ends all access to the memory that was attached at offset, and reports whether there was any.
 func (r *Region) Detach(offset int) bool {
 	notices, found := r.detach(offset)
-	if len(notices) > 0 {
-		ctx, cancel := context.WithTimeout(context.Background(), detachPatience)
-		defer cancel()
-		for _, notice := range notices {
-			_ = notice.Wait(ctx)
-		}
-	}
+	awaitBriefly(detachPatience, notices)
 	return found
 }
 
@@ -121,11 +115,7 @@ func (r *Region) detach(offset int) (notices []Request, found bool) {
 	for _, e := range a.known {
 		if e == w.self {
 			e.onDetached(&h)
-			continue
-		}
-		o := w.newOp(true)
-		o.head = h
-		if notice := o.request(transferRequest); e.ask(o) == nil {
+		} else if notice, sent := e.notify(h); sent {
 			notices = append(notices, notice)
 		}
 	}

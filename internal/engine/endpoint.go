@@ -96,6 +96,7 @@ func (e *Endpoint) attach(conn transport.Conn, name string) {
 	e.transport.Store(name)
 	e.mu.Lock()
 	e.conn, e.traits = conn, conn.Traits()
+	e.device, _ = conn.(transport.Offload)
 	e.pump()
 	e.mu.Unlock()
 	if err := w.watch(e); err != nil {
@@ -139,6 +140,7 @@ func (e *Endpoint) end(err error) {
 		e.fault = err // more than the Bye is lost
 	}
 	e.conn, e.out, e.queues, e.slots = nil, outbox{}, [len(e.queues)]queue{}, nil
+	e.nativeLane = nativeLane{}
 	for r := range e.remotes {
 		r.direct.Store(0)
 	}

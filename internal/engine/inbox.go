@@ -216,6 +216,7 @@ func (e *Endpoint) handle(h *wire.Header, payload []byte) error {
 		e.answer(h.ID, 1, nil)
 	case wire.Revoke:
 		e.onRevoke(h)
+		e.answer(h.ID, 1, nil)
 	case wire.Bye:
 		e.hungUp = true
 		return errPeerLeft

@@ -199,6 +199,9 @@ func (o *op) abandon(err error) {
 	}
 	e.mu.Lock()
 	var pulled *message
+	if o.loans > 0 {
+		e.land()
+	}
 	if !o.done() {
 		pulled = e.letGo(o, e.Blame(err))
 	}
@@ -212,6 +215,7 @@ func (o *op) abandon(err error) {
 func (e *Endpoint) abandonAll(err error, picks func(*op) bool) {
 	var pulled []*message
 	e.mu.Lock()
+	e.land()
 	// Nothing is written until the end, so no other op completes and is reused meanwhile.
 	for _, o := range e.underWay() {
 		if picks(o) {

@@ -133,7 +133,7 @@ func (w *Worker) writeUnsent() (moved bool) {
 		e.mu.Lock()
 		moved = e.pump() || moved
 		// One that is blocked stays listed and rouses nobody: arm asks for its room.
-		if e.listed = e.conn != nil && (e.out.length > 0 || e.pending); e.listed {
+		if e.listed = e.conn != nil && e.unfinished(); e.listed {
 			w.addUnsent(e)
 		}
 		err := e.writeErr
@@ -153,7 +153,7 @@ func (w *Worker) arm() bool {
 	for _, list := range [][]*Endpoint{w.inMemory, w.sockets} {
 		for _, e := range list {
 			e.mu.Lock()
-			sending := e.out.length > 0
+			sending := e.unfinished()
 			e.mu.Unlock()
 			if e.traits.Socket && sending != e.in.wantsWrite {
 				e.in.wantsWrite = sending

@@ -19,6 +19,9 @@ type RegionOptions struct {
 	ReadOnly bool
 	Dynamic  bool // it has no memory but what is attached
 
+	// DeviceAtomics has a device do the atomics, if there is one. Nobody then maps the region.
+	DeviceAtomics bool
+
 	// Members are the ranks of the job that may lock and signal, by member number.
 	Members []int
 }
@@ -41,8 +44,8 @@ type Region struct {
 
 	// These are under the progress lock.
 	lockQueue
-	attached  attachments
-	accessors []*Endpoint // peers that may copy to mem by themselves
+	attached attachments
+	exposures
 }
 
 var errRegionClosed = fmt.Errorf("%w: the region has been closed, or the key is not this peer's", status.ErrClosed)
@@ -81,11 +84,17 @@ func (w *Worker) RegisterPart(p Part, opts RegionOptions) (*Region, error) {
 }
 
 func (w *Worker) addRegion(r *Region) (_ *Region, err error) {
+	r.worker = w
 	defer func() {
 		if err != nil {
 			r.release()
 		}
 	}()
+	if r.options.DeviceAtomics && len(r.mem) > 0 {
+		if err = r.hold(); err != nil {
+			return nil, err
+		}
+	}
 	if r.controlSegment, err = segment.New(control.Size(len(r.options.Members)), r.data != nil || r.whole != nil); err != nil {
 		return nil, err
 	}
@@ -97,7 +106,7 @@ func (w *Worker) addRegion(r *Region) (_ *Region, err error) {
 			return nil, err
 		}
 	}
-	r.worker, r.control = w, control.At(r.controlSegment.Bytes(), len(r.options.Members))
+	r.control = control.At(r.controlSegment.Bytes(), len(r.options.Members))
 	r.event.shared = r.control.Sleepers()
 	w.lock()
 	defer w.unlock()
@@ -109,7 +118,7 @@ func (w *Worker) addRegion(r *Region) (_ *Region, err error) {
 	return r, nil
 }
 
-func (r *Region) shareable() bool { return r.controlSegment.Fd() >= 0 }
+func (r *Region) shareable() bool { return r.controlSegment.Fd() >= 0 && r.held == nil }
 
 // Worker returns the worker that r belongs to.
 func (r *Region) Worker() *Worker { return r.worker }
@@ -139,8 +148,9 @@ func (r *Region) Await(ctx context.Context, done func() bool) error {
 	return errRemoteClosed
 }
 
-// Close ends all access by messages before it returns. It may be called again.
+// Close ends all access by messages and devices before it returns. It may be called again.
 func (r *Region) Close() {
+	awaitBriefly(revokePatience, r.revoke())
 	r.worker.lock()
 	defer r.worker.unlock()
 	r.close()
@@ -157,7 +167,7 @@ func (r *Region) close() {
 	r.refuseLocks(errRegionClosed)
 	r.withdraw(0, math.MaxInt, errRegionClosed)
 	r.attached = attachments{}
-	r.revoke()
+	r.unexpose(func(*exposure) bool { return true })
 	w.signal(&r.event)
 	r.release()
 }
@@ -180,6 +190,9 @@ func (r *Region) withdraw(offset, n int, why error) {
 // release gives the memory back. The addresses last while r is reachable, so
 // an operation that races with Close does not fault.
 func (r *Region) release() {
+	if r.held != nil {
+		r.warnIf(r.held.Close())
+	}
 	segment.Release(r, r.controlSegment, r.data)
 }
 
@@ -187,6 +200,7 @@ func (r *Region) release() {
 func (r *Region) forget(e *Endpoint, err error) {
 	r.control.FreeStripes(e.number)
 	r.forgetLocks(e, err)
+	r.unexpose(func(x *exposure) bool { return x.to == e && x.harmless() })
 	r.worker.signal(&r.event)
 }
 

@@ -80,6 +80,10 @@ func (r *Remote) openOwn() error {
 		r.dynamic, r.size = true, math.MaxInt // the table of attachments is the engine's
 		return nil
 	}
+	if own.held != nil {
+		r.size = len(own.mem) // the engine has the device
+		return nil
+	}
 	r.own, r.mem, r.size, r.readOnly = own, own.mem, len(own.mem), own.options.ReadOnly
 	r.control, r.holder = own.control, w.self.number
 	return nil

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/oriel-hpc/oriel/internal/wire"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -141,4 +142,16 @@ func (r Request) started() (Request, error) {
 		return Request{}, err
 	}
 	return r, nil
+}
+
+// awaitBriefly waits for requests whose results do not matter, for so long in all.
+func awaitBriefly(patience time.Duration, requests []Request) {
+	if len(requests) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	for _, r := range requests {
+		_ = r.Wait(ctx)
+	}
 }

@@ -81,7 +81,7 @@ func (e *Endpoint) refusal() error {
 // tryAdd puts a small frame that wants no reply straight in the outbox, if
 // nothing stands before it. The caller holds e.mu.
 func (e *Endpoint) tryAdd(h *wire.Header, class wire.Class, payload []byte) bool {
-	if e.conn == nil || e.parting || e.queues[class].head != nil ||
+	if e.conn == nil || e.parting || e.queues[class].head != nil || class == wire.ClassWindow && e.flying() ||
 		e.credit[class] < h.Cost() || e.out.length >= highWater {
 		return false
 	}
@@ -115,6 +115,17 @@ func (e *Endpoint) ask(o *op) error {
 	e.addFree(&o.head, nil)
 	e.pump()
 	return nil
+}
+
+// notify sends a frame that the peer acknowledges, and reports whether it could.
+func (e *Endpoint) notify(h wire.Header) (Request, bool) {
+	o := e.worker.newOp(true)
+	o.head = h
+	notice := o.request(transferRequest)
+	if e.ask(o) != nil {
+		return Request{}, false
+	}
+	return notice, true
 }
 
 // addFree adds a frame that needs no credit. The caller holds e.mu.
@@ -201,9 +212,16 @@ func (e *Endpoint) pump() bool {
 		return false
 	}
 	e.emitAll()
-	copied := e.copied
-	return e.write() || copied
+	moved := e.moved > 0
+	if e.flying() && e.reap() {
+		moved = true
+		e.emitAll()
+	}
+	return e.write() || moved
 }
+
+// unfinished reports whether e needs another pump that no arrival will ask for.
+func (e *Endpoint) unfinished() bool { return e.out.length > 0 || e.pending || e.flying() }
 
 func (e *Endpoint) write() bool {
 	if e.out.length == 0 {
@@ -241,7 +259,7 @@ func (e *Endpoint) repaid(l *loan) {
 // emitAll moves frames from the queues to the outbox, one from each in turn.
 func (e *Endpoint) emitAll() {
 	waiting := false
-	e.copied, e.pending = false, false
+	e.moved, e.pending = 0, false
 	for idle := 0; idle < len(e.queues); idle++ {
 		if e.turn++; e.turn == len(e.queues) {
 			e.turn = 0
@@ -265,7 +283,7 @@ func (e *Endpoint) emitAll() {
 			}
 		}
 	}
-	if e.parting && !waiting {
+	if e.parting && !waiting && !e.flying() {
 		e.finishParting()
 	}
 }
@@ -286,6 +304,7 @@ func (e *Endpoint) emit(o *op) (emitted bool) {
 	switch {
 	case o.native != nil:
 		emitted = e.emitNative(o)
+	case e.flying() && o.head.OnLane():
 	case o.head.Flags != 0:
 		emitted = e.emitRows(o)
 	case o.head.Type == wire.Flush && e.framed <= e.completed:
@@ -377,6 +396,9 @@ func (e *Endpoint) underWay() []*op {
 	}
 	for _, l := range e.out.loans {
 		add(l.op)
+	}
+	for _, f := range e.flights {
+		add(f.op)
 	}
 	for _, o := range e.slots {
 		add(o)

@@ -41,7 +41,7 @@ func (e *Endpoint) serveAccess(h *wire.Header, payload []byte, done *int) (finis
 	if err != nil {
 		return true, err
 	}
-	return e.applyAtomic(h, r, int(h.Offset), mem, payload, done), nil
+	return e.applyAtomic(h, r, int(h.Offset), mem, payload, done)
 }
 
 func (e *Endpoint) serveGet(h *wire.Header) (finished bool, err error) {
@@ -72,14 +72,17 @@ func checkAtomic(h *wire.Header, offset uint64, n int) error {
 }
 
 // applyAtomic works through mem, from byte done on, until it meets a stripe that is held.
-func (e *Endpoint) applyAtomic(h *wire.Header, r *Region, offset int, mem, src []byte, done *int) (finished bool) {
+func (e *Endpoint) applyAtomic(h *wire.Header, r *Region, offset int, mem, src []byte, done *int) (finished bool, err error) {
+	if r.held != nil {
+		return true, e.applyOnDevice(h, r, offset, len(mem), src)
+	}
 	w := e.worker
 	for *done < len(mem) {
 		at := *done
 		span := mem[at:][:control.SpanAt(offset+at, len(mem)-at)]
 		stripe := r.control.Stripe(offset + at)
 		if !stripe.Spin(w.self.number) {
-			return false
+			return false, nil
 		}
 		if h.Type != wire.Accumulate {
 			w.scratch = append(w.scratch[:0], span...)
@@ -99,7 +102,7 @@ func (e *Endpoint) applyAtomic(h *wire.Header, r *Region, offset int, mem, src [
 		}
 		*done += len(span)
 	}
-	return true
+	return true, nil
 }
 
 func (e *Endpoint) serveRows(h *wire.Header, payload []byte, done *int) (finished bool, err error) {
@@ -159,9 +162,9 @@ func (e *Endpoint) serveStrided(h *wire.Header, offset uint64, rows wire.Rows, d
 	default:
 		for i := *done / rows.Len; i < rows.Count; i++ {
 			within := *done % rows.Len
-			finished = e.applyAtomic(h, r, int(offset)+i*stride, mem[i*stride:][:rows.Len], rows.Data[i*rows.Len:], &within)
-			if *done = i*rows.Len + within; !finished {
-				return false, nil
+			finished, err = e.applyAtomic(h, r, int(offset)+i*stride, mem[i*stride:][:rows.Len], rows.Data[i*rows.Len:], &within)
+			if *done = i*rows.Len + within; !finished || err != nil {
+				return finished, err
 			}
 		}
 	}

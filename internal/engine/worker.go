@@ -56,10 +56,11 @@ type Worker struct {
 
 	streamState atomic.Value
 
-	life     context.Context // ends when the worker stops
-	endLife  context.CancelFunc
-	routines sync.WaitGroup
-	closing  sync.Once
+	life         context.Context // ends when the worker stops
+	endLife      context.CancelFunc
+	routines     sync.WaitGroup
+	closing      sync.Once
+	warnExposure sync.Once
 
 	progress sync.Mutex
 	polling  // under progress, unless it says otherwise

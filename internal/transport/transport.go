@@ -120,23 +120,3 @@ type Mapper interface {
 	// once, and the caller closes the descriptor.
 	Claim(token uint64) (fd int, err error)
 }
-
-// An Accessor is a Conn that can read and write its peer's memory with no work
-// by the peer's process. Expose is on the receiving side, and the rest on the sending side.
-type Accessor interface {
-	// Expose returns the key to mem, which is not empty, or nil if it has none.
-	Expose(mem []byte) (key []byte)
-
-	// Reach opens size bytes that the peer has exposed, if that is allowed.
-	Reach(key []byte, size int) (Memory, error)
-}
-
-// Memory is a peer's. Its callers keep within its size.
-type Memory interface {
-	// Least is the smallest transfer for which this beats sending the bytes.
-	Least() int
-
-	// Write and Read return how many bytes they have moved.
-	Write(offset int, src []byte) (int, error)
-	Read(offset int, dst []byte) (int, error)
-}

@@ -33,7 +33,7 @@ const (
 	Wake                     // a counter of region Target was raised in mapped memory
 	Vacated                  // the lock of region Target was left in mapped memory
 	Detached                 // what was attached to region Target at Offset has gone; it is replied to
-	Revoke                   // region Target must no longer be reached natively
+	Revoke                   // region Target must no longer be reached natively; it is replied to
 	Bye                      // nothing follows
 
 	// Messages with tag Offset on channel Target. Kind is their Class.

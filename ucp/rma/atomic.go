@@ -104,7 +104,7 @@ func (v *view) fetching(ctx context.Context, offset int, old, src []byte, op red
 // leave anything unusual, a lock that is held included, to the slow path.
 
 func (v *view) suits(op reduce.Op) bool {
-	return uint(op) <= math.MaxUint8 && kernel.Suits(kernel.Op(op), v.kind)
+	return uint(op) <= math.MaxUint8 && kernel.Suits(kernel.Op(op), v.fastKind)
 }
 
 // apply combines src into mem. The sum of one word is worth saving a call for.
@@ -161,7 +161,7 @@ func (v *view) fetchAndOp(ctx context.Context, target, offset int, old, src []by
 func (v *view) compareAndSwap(ctx context.Context, target, offset int, old, pair []byte) error {
 	const name = "compare and swap"
 	expect, fast := pair[:len(old)], false
-	if r := v.remote(target); r != nil && v.kind != kernel.Invalid {
+	if r := v.remote(target); r != nil && v.fastKind != kernel.Invalid {
 		if at, ok := v.mapped(r, offset, len(old)); ok {
 			if stripe := r.Stripe(at); stripe.TryLock(r.Holder()) {
 				mem := span(r.Base(), at, len(old))

@@ -21,6 +21,15 @@ type Option func(*options)
 
 type options = engine.RegionOptions
 
+// WithDeviceAtomics has an RDMA device do the atomics on this rank's part, so
+// that they need nothing of its processor. A device's atomics are atomic only
+// against each other, so every rank then goes through the device, the owner too.
+//
+// The window's atomics are restricted to [reduce.Sum], [reduce.NoOp] and
+// CompareAndSwap on 64-bit integers. With no such device, the processor does
+// them under the same restriction. All ranks should pass the option.
+func WithDeviceAtomics() Option { return func(o *options) { o.DeviceAtomics = true } }
+
 // Allocate makes a window with n new elements at this rank; n may differ by
 // rank. The memory is zero and page-aligned, and ranks on one host map each
 // other's. It is collective.
@@ -73,6 +82,7 @@ func create[T any](ctx context.Context, c *comm.Comm, kind group.Kind, opts []Op
 	w := &window{rank: g.Rank(), check: g.Worker().Check(), opening: map[int]*engine.Remote{}}
 	b := &builder{window: w, parent: g, call: group.Call{Kind: kind, ElemSize: int(v.size)}}
 	b.options = option.Apply(options{Members: g.Members()}, opts)
+	w.restricted = b.options.DeviceAtomics
 	err := w.call(ctx, kind.String(), func() error {
 		if err := g.Begin(ctx); err != nil {
 			return err

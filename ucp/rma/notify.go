@@ -45,6 +45,7 @@ func (v *view) putNotify(ctx context.Context, op string, target, offset int, src
 			err = r.Endpoint().AwaitRoom(ctx, wire.ClassWindow)
 		}
 		if err == nil {
+			a.Framed = true
 			err = r.Do(ctx, a, nil, src)
 		}
 		if err != nil {

@@ -18,15 +18,16 @@ import (
 
 // A window is the state that all views share.
 type window struct {
-	group   *group.Group // the window's own, for its collectives
-	rank    int
-	check   *modecheck.Checker
-	region  *engine.Region
-	parts   []part
-	remotes []atomic.Pointer[engine.Remote] // by target; nil until first use, then open
-	freed   atomic.Bool
-	dynamic bool
-	block   *block // of a shared window
+	group      *group.Group // the window's own, for its collectives
+	rank       int
+	check      *modecheck.Checker
+	region     *engine.Region
+	parts      []part
+	remotes    []atomic.Pointer[engine.Remote] // by target; nil until first use, then open
+	freed      atomic.Bool
+	dynamic    bool
+	restricted bool   // to the atomics that a device has
+	block      *block // of a shared window
 
 	locks
 	access, exposure epoch

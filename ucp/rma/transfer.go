@@ -97,6 +97,10 @@ func (v *view) prepare(ctx context.Context, target int, a access, dst, src []byt
 	err := v.checkTarget(target)
 	if err == nil && a.kind != wire.Put && a.kind != wire.Get {
 		err = kernel.Check(int(a.op), v.kind, v.typeName)
+		if err == nil && v.restricted && !engine.DeviceDoes(kernel.Op(a.op), v.kind, a.kind) {
+			err = fault.Invalid("WithDeviceAtomics allows only sum, no-op and compare-and-swap on 64-bit integers, and not %v on %s",
+				a.op, v.typeName)
+		}
 	}
 	if err == nil {
 		err = v.checkRange(target, a.offset, engine.Extent(dst, src))

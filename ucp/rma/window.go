@@ -36,6 +36,7 @@ type view struct {
 	direct   []atomic.Pointer[engine.Remote]
 	size     uint // of an element
 	kind     kernel.Kind
+	fastKind kernel.Kind // kind, unless atomics must be checked
 	typeName string
 	*window
 }
@@ -52,6 +53,9 @@ func elementOf[T any]() (view, error) {
 func (v view) of(w *window) view {
 	if v.window = w; w.check == nil {
 		v.direct = w.remotes
+	}
+	if !w.restricted {
+		v.fastKind = v.kind
 	}
 	return v
 }

@@ -35,17 +35,22 @@ type crossKey struct {
 var _ transport.Accessor = (*conn)(nil)
 
 // Expose takes addresses of memory that is not on a stack, and so does not move.
-func (c *conn) Expose(mem []byte) []byte {
-	if !c.crossMemory {
-		return nil
+func (c *conn) Expose(mem []byte, rights transport.Rights) (transport.Exposure, error) {
+	if !c.crossMemory || rights != (transport.Rights{}) {
+		return nil, nil // the kernel enforces none of them
 	}
 	key, _ := binary.Append(nil, binary.LittleEndian, crossKey{ // its size is fixed
 		Memory:   uint64(uintptr(unsafe.Pointer(&mem[0]))),
 		CookieAt: uint64(uintptr(unsafe.Pointer(cookie()))),
 		Cookie:   *cookie(),
 	})
-	return key
+	return crossExposure(key), nil
 }
+
+type crossExposure []byte
+
+func (x crossExposure) Key() []byte { return x }
+func (crossExposure) Close() error  { return nil }
 
 func (c *conn) Reach(encoded []byte, _ int) (transport.Memory, error) {
 	if !c.crossMemory {
@@ -76,8 +81,9 @@ type crossMemory struct {
 
 func (*crossMemory) Least() int { return crossLeast }
 
-func (m *crossMemory) Write(offset int, src []byte) (int, error) {
-	return m.copy(unix.SYS_PROCESS_VM_WRITEV, offset, src)
+func (m *crossMemory) Write(offset int, src []byte) (n int, borrowed bool, err error) {
+	n, err = m.copy(unix.SYS_PROCESS_VM_WRITEV, offset, src)
+	return n, false, err
 }
 
 func (m *crossMemory) Read(offset int, dst []byte) (int, error) {
