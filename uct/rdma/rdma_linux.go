@@ -1,0 +1,159 @@
+package rdma
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/transport"
+	"github.com/oriel-hpc/oriel/internal/transport/socket"
+	"github.com/oriel-hpc/oriel/internal/verbs"
+	"github.com/oriel-hpc/oriel/ucs/status"
+	"github.com/oriel-hpc/oriel/uct/tcp"
+)
+
+// A medium is one port, and what its connections share.
+type medium struct {
+	port    port
+	devices []transport.Device
+	id      uint64 // tells this medium's keys from any other's
+	sockets transport.Transport
+	log     *slog.Logger
+	warn    sync.Once
+
+	context  verbs.Context
+	pd       verbs.PD
+	receives receivePool
+	sends    sendPool
+	registry registry
+	loopback loopback
+
+	life   sync.RWMutex // held shared to make a pair, which must not overlap Close
+	closed bool
+}
+
+var errClosed = fmt.Errorf("%w: the RDMA transport", status.ErrClosed)
+
+// New returns the transport over the fastest active port that NET_DEVICES
+// allows. It is [status.ErrUnavailable], with the reason, if there is none, and
+// [status.ErrLimit] if too little memory may be locked.
+func New(settings *config.Settings) (transport.Transport, error) {
+	library, err := verbs.Load()
+	if err != nil {
+		return nil, err
+	}
+	return newOver(library, settings)
+}
+
+func newOver(library verbs.Library, settings *config.Settings) (transport.Transport, error) {
+	if settings.RdmaCheck {
+		library = verbs.Checked(library)
+	}
+	ports, err := discover(library, settings)
+	if err != nil {
+		return nil, err
+	}
+	m := &medium{port: ports[0], id: rand.Uint64(), log: settings.Log}
+	for i, p := range ports {
+		m.devices = append(m.devices, p.describe(i == 0))
+	}
+	if m.sockets, err = newSockets(*settings); err != nil {
+		return nil, err
+	}
+	if err := m.start(library); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", m.port.name(), classify(status.ErrUnavailable, err)), m.Close())
+	}
+	return m, nil
+}
+
+// newSockets uses every interface if NET_DEVICES names only RDMA devices.
+func newSockets(settings config.Settings) (transport.Transport, error) {
+	if sockets, err := tcp.New(&settings); !errors.Is(err, status.ErrUnavailable) {
+		return sockets, err
+	}
+	settings.NetDevices = config.List{}
+	return tcp.New(&settings)
+}
+
+func (m *medium) start(library verbs.Library) (err error) {
+	if m.context, err = library.Open(m.port.device); err != nil {
+		return err
+	}
+	if m.pd, err = m.context.NewPD(); err != nil {
+		return err
+	}
+	m.registry.pd = m.pd
+	if err := m.sends.start(m.pd); err != nil {
+		return err
+	}
+	return m.receives.start(m.pd, m.port.limits.MaxSRQWR)
+}
+
+func (*medium) Name() string { return "rdma" }
+
+func (m *medium) Devices() []transport.Device { return slices.Clone(m.devices) }
+
+func (m *medium) Listen(oneHost bool) (transport.Listener, error) { return m.sockets.Listen(oneHost) }
+
+func (m *medium) Dial(ctx context.Context, address []byte, greet func(net.Conn) error) (net.Conn, error) {
+	return m.sockets.Dial(ctx, address, greet)
+}
+
+func (m *medium) Close() error {
+	m.life.Lock()
+	defer m.life.Unlock()
+	if m.closed {
+		return nil
+	}
+	m.closed = true
+	return errors.Join(m.loopback.close(), m.registry.close(), m.receives.close(), m.sends.close(),
+		release(m.pd), release(m.context), m.sockets.Close())
+}
+
+// release closes a verbs object, if it was made. One that fails to close would
+// keep all that it rests on alive too, so it gets a second chance.
+func release(object io.Closer) error {
+	if object == nil {
+		return nil
+	}
+	err := object.Close()
+	if err != nil {
+		_ = object.Close() // the first error is the one to report
+	}
+	return err
+}
+
+// classify wraps err in the sentinel kind, unless it says already that something is lacking.
+func classify(kind, err error) error {
+	if err == nil || errors.Is(err, kind) || errors.Is(err, status.ErrLimit) {
+		return err
+	}
+	return socket.Failure(kind, err)
+}
+
+// pollUntil waits for the device, and reports whether done became true within limit.
+func pollUntil(limit time.Duration, done func() bool) bool {
+	const spinTime, maxPause = 200 * time.Microsecond, time.Millisecond
+	for start := time.Now(); ; {
+		waited := time.Since(start) // before done, so that a pause of this process is no timeout
+		switch {
+		case done():
+			return true
+		case waited > limit:
+			return false
+		case waited < spinTime:
+			runtime.Gosched()
+		default:
+			time.Sleep(min(waited/4, maxPause))
+		}
+	}
+}
