@@ -8,6 +8,7 @@ import (
 	"github.com/oriel-hpc/oriel/internal/engine"
 	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/ucs/status"
+	"github.com/oriel-hpc/oriel/uct/rdma"
 	"github.com/oriel-hpc/oriel/uct/shm"
 	"github.com/oriel-hpc/oriel/uct/tcp"
 )
@@ -18,6 +19,7 @@ var transports = []struct {
 	open func(*config.Settings) (transport.Transport, error)
 }{
 	{"shm", shm.New},
+	{"rdma", rdma.New},
 	{"tcp", tcp.New},
 }
 
@@ -36,8 +38,14 @@ func openTransports(settings *config.Settings) (usable []transport.Transport, ot
 		}
 		others = append(others, engine.Unavailable{Name: entry.name, Err: err})
 	}
-	if len(usable) > 0 {
-		return usable, others, nil
+	if len(usable) == 0 && len(failures) > 0 {
+		return nil, nil, errors.Join(failures...)
 	}
-	return nil, nil, errors.Join(failures...)
+	for _, err := range failures {
+		// A transport that is merely absent is the ordinary case.
+		if !errors.Is(err, status.ErrUnavailable) || errors.Is(err, status.ErrLimit) {
+			settings.Log.Warn("going on without a transport", "error", err)
+		}
+	}
+	return usable, others, nil
 }
