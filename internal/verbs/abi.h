@@ -61,7 +61,7 @@ struct ov_device_attr {
 	int max_qp_init_rd_atom;
 	int pad5;
 	uint32_t atomic_cap;
-	int pad6[12];
+	int pad6[11];
 	int max_srq;
 	int max_srq_wr;
 	int pad7;
