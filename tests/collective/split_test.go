@@ -69,7 +69,7 @@ func TestSplitSharedSuitsASharedWindow(t *testing.T) {
 	jobtest.Run(t, 5, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		var members []int
 		for rank := c.Size() - 1; rank >= 0; rank-- {
-			if t.Transport.Between(c.Rank(), rank) != "tcp" {
+			if rank == c.Rank() || t.Transport.Between(c.Rank(), rank) == "shm" {
 				members = append(members, rank)
 			}
 		}

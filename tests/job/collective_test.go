@@ -17,7 +17,7 @@ import (
 )
 
 func eachSize(t *testing.T, f jobtest.Func) {
-	for _, n := range []int{1, 2, 3, 5, 8} {
+	for _, n := range jobtest.Short([]int{1, 3, 4}, []int{1, 2, 3, 5, 8}) {
 		t.Run(fmt.Sprint(n), func(t *testing.T) { jobtest.Run(t, n, jobtest.Options{}, f) })
 	}
 }

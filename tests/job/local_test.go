@@ -61,7 +61,7 @@ func TestRunLocalRefuses(t *testing.T) {
 	assert.ErrorIs(t, comm.RunLocal(ctx, 0, barrier), status.ErrInvalid)
 	assert.ErrorIs(t, comm.RunLocal(ctx, -1, barrier), status.ErrInvalid)
 	assert.ErrorIs(t, comm.RunLocal(ctx, 1, nil), status.ErrInvalid)
-	for range 100 { // the ranks race to report, and the cause must win over its echoes
+	for range jobtest.Short(10, 100) { // the ranks race to report, and the cause must win over its echoes
 		require.ErrorIs(t, comm.RunLocal(ended(), 4, barrier, jobtest.TCP.Options(0)...), context.Canceled)
 	}
 

@@ -46,7 +46,7 @@ func TestClientsComeAndGoWithNoLeak(t *testing.T) {
 		descriptors, mappings := held(t)
 
 		var gone []weak.Pointer[worker.Endpoint]
-		for range 20 {
+		for range jobtest.Short(5, 20) {
 			gone = append(gone, visit())
 		}
 		visit() // the latest may be remembered until another takes its place

@@ -187,8 +187,8 @@ func TestTruncation(t *testing.T) {
 // A search from the front would take five billion steps, and outlast the context.
 func TestDeepQueuesMatchInReverse(t *testing.T) {
 	n := uint64(100_000)
-	if race.Enabled {
-		n /= 10
+	if race.Enabled || testing.Short() {
+		n /= 20
 	}
 	eachPair(t, func(ctx context.Context, t *testing.T, p pair) {
 		check := func(err error) {

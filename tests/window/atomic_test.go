@@ -82,7 +82,8 @@ func TestCompareAndSwapComparesBits(t *testing.T) {
 }
 
 func TestFetchAddsAreDistinct(t *testing.T) {
-	const ranks, goroutines, each = 3, 3, 100
+	const ranks, goroutines = 3, 3
+	each := jobtest.Short(20, 100)
 	eachWindow(t, ranks, 1, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[int64]) {
 		fetched := make([]int64, goroutines*each)
 		t.Concurrently(goroutines, func(g int) {
@@ -103,7 +104,8 @@ func TestFetchAddsAreDistinct(t *testing.T) {
 }
 
 func TestCompareAndSwapHasOneWinner(t *testing.T) {
-	const ranks, goroutines, slots = 3, 2, 100
+	const ranks, goroutines = 3, 2
+	slots := jobtest.Short(20, 100)
 	eachWindow(t, ranks, slots, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[int32]) {
 		winners := make([]int32, goroutines*slots) // as each goroutine saw them
 		t.Concurrently(goroutines, func(g int) {
@@ -128,7 +130,8 @@ func TestCompareAndSwapHasOneWinner(t *testing.T) {
 
 // Scalars go on for as long as the rank's vectors do, so that the two overlap.
 func TestScalarAndVectorUpdatesLoseNothing(t *testing.T) {
-	const ranks, n, vectors, hot = 3, 5000, 100, 2500
+	const ranks, n, hot = 3, 5000, 2500
+	vectors := jobtest.Short[int64](10, 100)
 	eachWindow(t, ranks, n, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[int64]) {
 		adding, stop := context.WithCancel(ctx)
 		wait := t.Go(func() {

@@ -52,7 +52,7 @@ func (f footprint) within(before footprint) bool {
 
 func TestCreateAndFreeLeaveNothingBehind(t *testing.T) {
 	const n = 1 << 12
-	cycles := scaled(25, 10_000)
+	cycles := scaled(jobtest.Short(2, 25), 10_000)
 	options := acrossProcesses
 	options.Timeout = 10 * time.Minute
 	jobtest.Run(t, 3, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {

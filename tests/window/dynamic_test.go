@@ -55,7 +55,7 @@ func requireUnreachable(ctx context.Context, t *jobtest.T, w *rma.Window[uint64]
 }
 
 func TestDynamicWindowHoldsManyRegions(t *testing.T) {
-	regions := scaled(1100, 70_000)
+	regions := scaled(jobtest.Short(60, 1100), 70_000)
 	options := mixed()
 	options.Timeout = 5 * time.Minute
 	inDynamicWindow(t, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {

@@ -24,19 +24,14 @@ func inProcesses(quick ...jobtest.Transport) jobtest.Options {
 	return options
 }
 
-// eachPath is eachKind for fewer jobs: over TCP the kinds take one path, and
-// ranks inside one process add only what the race detector sees.
+// eachPath is eachKind for fewer jobs: ranks inside one process add only what
+// the race detector sees.
 func eachPath(t *testing.T, ranks int, f func(context.Context, *jobtest.T, *comm.Comm, kind)) {
-	run := func(k kind, options jobtest.Options) {
-		if race.Enabled {
-			options.Placements = nil
-		}
-		t.Run(string(k), func(t *testing.T) {
-			jobtest.Run(t, ranks, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) { f(ctx, t, c, k) })
-		})
+	options := inProcesses()
+	if race.Enabled {
+		options.Placements = nil
 	}
-	run(allocated, inProcesses())
-	run(created, inProcesses(jobtest.Mix))
+	eachKind(t, ranks, options, f)
 }
 
 // eachPathWindow is to eachPath what eachWindow is to eachKind.

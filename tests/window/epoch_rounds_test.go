@@ -89,7 +89,7 @@ func runRounds(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[ui
 
 func TestEpochsReadTheirOwnRound(t *testing.T) {
 	const ranks = 4
-	rounds := scaled(200, 10_000)
+	rounds := scaled(jobtest.Short(25, 200), 10_000)
 	eachPathWindow(t, ranks, ranks+1, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
 		runRounds(ctx, t, c, w, rounds, func(random *rand.Rand) roundPlan {
 			switch random.IntN(8) {
@@ -107,8 +107,8 @@ func TestEpochsReadTheirOwnRound(t *testing.T) {
 // A group of 70 does not fit a word of bits. In a mix, hub 2 reaches its group
 // by TCP alone, and the other hubs by both transports.
 func TestEpochsWithGroupsOfSeventy(t *testing.T) {
-	const ranks = 71
-	rounds := scaled(10, 10_000)
+	ranks := jobtest.Short(6, 71)
+	rounds := scaled(jobtest.Short(5, 10), 10_000)
 	jobtest.Run(t, ranks, inProcesses(jobtest.Mix), func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		w := open[uint64](ctx, t, c, allocated, ranks+1)
 		plans := []roundPlan{planNobody, planSelf}

@@ -107,7 +107,7 @@ func TestReadersQueueBehindAWaitingWriter(t *testing.T) {
 // exclusively, so whoever holds every lock must find a total of zero.
 func TestAscendingLocksNeverDeadlock(t *testing.T) {
 	const ranks, goroutines = 4, 3
-	rounds := scaled(25, 1000)
+	rounds := scaled(jobtest.Short(5, 25), 1000)
 	eachPathWindow(t, ranks, 1, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[int64]) {
 		audit := func() {
 			require.NoError(t, w.LockAll(ctx))

@@ -145,7 +145,7 @@ func recordHistory[S any](ctx context.Context, t *jobtest.T, c *comm.Comm, each 
 func TestMixedAtomicsAreLinearizable(t *testing.T) {
 	const n, hot = 2100, 2050 // a long vector crosses from one stripe to the next
 	eachPathWindow(t, 3, n, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
-		history := recordHistory(ctx, t, c, scaled(200, 2000), func(random *rand.Rand) []timed[atomicStep] {
+		history := recordHistory(ctx, t, c, scaled(jobtest.Short(30, 200), 2000), func(random *rand.Rand) []timed[atomicStep] {
 			start := hostClock(t)
 			step := randomAtomic(ctx, t, w, random, n, hot)
 			return []timed[atomicStep]{{step, start, hostClock(t)}}
@@ -186,7 +186,7 @@ func applyLock(m lockModel, s lockStep) (lockModel, bool) {
 // which must make sense without them.
 func TestLocksAreLinearizable(t *testing.T) {
 	eachPathWindow(t, 3, 1, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
-		history := recordHistory(ctx, t, c, scaled(60, 1000), func(random *rand.Rand) []timed[lockStep] {
+		history := recordHistory(ctx, t, c, scaled(jobtest.Short(10, 60), 1000), func(random *rand.Rand) []timed[lockStep] {
 			how := []rma.LockKind{rma.LockShared, rma.LockExclusive}[random.IntN(2)]
 			unlock := func(ctx context.Context) error { return w.Unlock(ctx, 0) }
 			held, start := true, hostClock(t)

@@ -15,7 +15,8 @@ import (
 // Writers raise both ends of the window with plain gets and puts, and readers
 // must find them equal.
 func TestLocksExclude(t *testing.T) {
-	const ranks, writers, readers, rounds, n = 3, 2, 1, 25, 512
+	const ranks, writers, readers, n = 3, 2, 1, 512
+	rounds := jobtest.Short(5, 25)
 	eachWindow(t, ranks, n, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
 		t.Concurrently(writers+readers, func(g int) {
 			how := rma.LockShared
@@ -107,7 +108,8 @@ func TestLockPassesOnAfterItsHoldersWrites(t *testing.T) {
 // The race detector cannot see a lock in mapped memory, and must be told of it.
 // The loop avoids testify, whose own synchronisation could hide a report.
 func TestLockGuardsAHeapVariable(t *testing.T) {
-	const ranks, goroutines, rounds = 3, 3, 30
+	const ranks, goroutines = 3, 3
+	rounds := jobtest.Short(6, 30)
 	var shared *int // by the ranks in this process
 	eachKind(t, ranks, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, k kind) {
 		sharers := 1

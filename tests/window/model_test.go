@@ -303,7 +303,7 @@ func (r rankTB) Errorf(format string, args ...any) { r.rank.Errorf(format, args.
 
 // Rank 0 draws the programs, and shrinks one that fails. An empty one ends the test.
 func TestRandomProgramsMatchASerialModel(t *testing.T) {
-	outer, checks := t, fmt.Sprint(scaled(30, 5000))
+	outer, checks := t, fmt.Sprint(scaled(jobtest.Short(6, 30), 5000))
 	options := acrossProcesses
 	options.Timeout = 2 * time.Minute
 	jobtest.Run(t, modelRanks, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {

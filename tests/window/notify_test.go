@@ -57,8 +57,9 @@ func TestNotificationFollowsItsData(t *testing.T) {
 // Each origin's goroutines fill a row each, and a goroutine at the target
 // follows each origin. Rank 0 is an origin too.
 func TestNotificationsAreCountedByOrigin(t *testing.T) {
-	const ranks, goroutines, each = 3, 2, 300
-	const row = goroutines * each
+	const ranks, goroutines = 3, 2
+	each := jobtest.Short(30, 300)
+	row := goroutines * each
 	eachPathWindow(t, ranks, ranks*row, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
 		other := open[uint64](ctx, t, c, allocated, 0)
 		sent := t.Go(func() {

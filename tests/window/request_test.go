@@ -93,7 +93,7 @@ func TestEveryOperationHasARequestForm(t *testing.T) {
 }
 
 func TestAnyNumberOfRequestsMayBeOutstanding(t *testing.T) {
-	const n = 100_000
+	n := jobtest.Short(1200, 100_000) // more than a worker queues
 	jobtest.Run(t, 3, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		w := open[uint64](ctx, t, c, created, n+1)
 		fill(w.Local()[:n], 1)
@@ -118,7 +118,7 @@ func TestAnyNumberOfRequestsMayBeOutstanding(t *testing.T) {
 		require.NoError(t, worker.WaitAll(ctx, requests...))
 		require.NoError(t, w.Fence(ctx))
 
-		want, seen := append(pattern(1, n), n/4), make([]bool, n/4)
+		want, seen := append(pattern(1, n), uint64(n/4)), make([]bool, n/4)
 		for i := 0; i < n; i += 4 {
 			want[i] = word(2, i)
 			require.True(t, values[i+1] == word(1, i+1), "the get of element %d", i+1)

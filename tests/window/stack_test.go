@@ -34,7 +34,7 @@ func TestMappedOperationsAllocateNothing(t *testing.T) {
 				"swap":        func() error { _, err := w.CompareAndSwap(ctx, target, 1, 0, 0); return err },
 				"failed swap": func() error { _, err := w.CompareAndSwap(ctx, target, 1, 1, 2); return err },
 			} {
-				allocs := testing.AllocsPerRun(1000, func() {
+				allocs := testing.AllocsPerRun(jobtest.Short(100, 1000), func() {
 					if err := call(); err != nil {
 						require.NoError(t, err, name)
 					}
@@ -51,7 +51,7 @@ func TestMappedOperationsAllocateNothing(t *testing.T) {
 const stackWords = 8192
 
 func TestGetIntoAStackThatShrinks(t *testing.T) {
-	const wantMoves = 10
+	wantMoves := jobtest.Short(2, 10)
 	options := jobtest.Options{Transports: []jobtest.Transport{jobtest.TCP}}
 	jobtest.Run(t, 2, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		w := open[uint64](ctx, t, c, allocated, stackWords)

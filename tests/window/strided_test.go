@@ -162,7 +162,8 @@ func shifted(offsets []int, by int) []int {
 }
 
 func TestScatteredAccumulatesAreAtomic(t *testing.T) {
-	const n, rounds = 500, 40
+	const n = 500
+	rounds := jobtest.Short(8, 40)
 	eachExposure(t, 2*n, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm, e exposure[int]) {
 		ones, offsets, want := slices.Repeat([]int{1}, n), make([]int, n), make([]int, 2*n)
 		for i := range n {

@@ -100,7 +100,8 @@ func TestRanksOfDifferentLevelsShareAWindow(t *testing.T) {
 }
 
 func TestAllGoroutinesAtOnce(t *testing.T) {
-	const ranks, goroutines, rounds, each = 3, 8, 12, 40
+	const ranks, goroutines, each = 3, 8, 40
+	rounds := ranks * jobtest.Short(1, 4)
 	const added, locked, slots = 0, 1, 2
 	eachWindow(t, ranks, slots+ranks*goroutines*each, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
 		t.Concurrently(goroutines, func(g int) {
@@ -120,6 +121,7 @@ func TestAllGoroutinesAtOnce(t *testing.T) {
 			}
 		})
 		require.NoError(t, w.Fence(ctx))
-		require.Equal(t, []uint64{goroutines * rounds, goroutines * rounds}, w.Local()[:slots])
+		total := uint64(goroutines * rounds)
+		require.Equal(t, []uint64{total, total}, w.Local()[:slots])
 	})
 }

@@ -25,7 +25,7 @@ func thresholds() []int {
 	if cache := cpuid.CPU.Cache; cache.L3 > 0 {
 		streaming = max(cache.L3/4, cache.L2, 2<<20)
 	}
-	return []int{
+	all := []int{
 		8,         // a single word
 		56,        // inline in a shared-memory slot
 		4 << 10,   // copied or lent
@@ -39,6 +39,7 @@ func thresholds() []int {
 		8 << 20,   // all the credit
 		streaming,
 	}
+	return slices.DeleteFunc(all, func(n int) bool { return testing.Short() && n > 1<<20 })
 }
 
 func noiseBytes(seed, n int) []byte {
@@ -61,9 +62,9 @@ func TestSizesAroundEveryThreshold(t *testing.T) {
 	options := acrossProcesses
 	options.Timeout = 2 * time.Minute
 	jobtest.Run(t, 3, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
-		// In a mix, rank 0 reaches rank 1 by shared memory and rank 2 by TCP.
+		// In a mix, rank 0 reaches rank 1 by shared memory and rank 2 by the network.
 		targets := []int{1}
-		if t.Transport == jobtest.Mix {
+		if t.Transport.IsMix() {
 			targets = []int{1, 2}
 		}
 		var noise, buf []byte
@@ -78,9 +79,9 @@ func TestSizesAroundEveryThreshold(t *testing.T) {
 				}
 				model := make([]byte, len(buf))
 				// The rest repeat the paths of these.
-				allSizes := large || t.Transport != jobtest.Mix && k == created || t.Transport == jobtest.SHM && k == allocated
+				allSizes := large || !t.Transport.IsMix() && k == created || t.Transport == jobtest.SHM && k == allocated
 				for i, threshold := range thresholds() {
-					for n := threshold - 1; n <= threshold+1 && (allSizes || threshold < 1<<20); n++ {
+					for n := threshold - 1; n <= threshold+1 && (allSizes || threshold < jobtest.Short(32<<10, 1<<20)); n++ {
 						what := fmt.Sprintf("%s, %d bytes to rank %d", k, n, to)
 						at, span := e.base[to]+offset, offset+n+1
 						src, addend := noise[i*8+n%4:][:n], noise[128+i*8+n%4:][:n]
@@ -124,7 +125,7 @@ func TestRequestCountsAroundTheQueueLimit(t *testing.T) {
 
 // Windows of up to eight ranks open their targets at once, and larger ones on first use.
 func TestRankCountsAroundEagerOpening(t *testing.T) {
-	for size := 7; size <= 9; size++ {
+	for size := jobtest.Short(9, 7); size <= 9; size++ {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			jobtest.Run(t, size, mixed(), func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 				for _, k := range kindsOn(t) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/oriel-hpc/oriel/internal/race"
 	"github.com/oriel-hpc/oriel/tests/internal/jobtest"
 	"github.com/oriel-hpc/oriel/ucp/comm"
 	"github.com/oriel-hpc/oriel/ucp/rma"
@@ -73,7 +74,8 @@ func TestEveryRankPutsToEveryRank(t *testing.T) {
 
 // The sizes lie around each power of two, where protocols change.
 func TestTransfersOfEverySize(t *testing.T) {
-	const most, offset = 1 << 20, 3
+	const offset = 3
+	most := jobtest.Short(1<<17, 1<<20)
 	eachWindow(t, 3, most+2*offset, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[byte]) {
 		noise := make([]byte, most+256)
 		for i := range noise {
@@ -129,7 +131,8 @@ func TestUnflushedPutStillLeaves(t *testing.T) {
 }
 
 func TestFlushShowsDataToAThirdRank(t *testing.T) {
-	const n, rounds = 1 << 13, 10
+	const n = 1 << 13
+	rounds := jobtest.Short(3, 10)
 	eachWindow(t, 3, n, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
 		got := make([]uint64, n)
 		for round := range rounds {
@@ -150,7 +153,7 @@ func TestFlushShowsDataToAThirdRank(t *testing.T) {
 
 func TestFenceSeparatesRounds(t *testing.T) {
 	eachWindow(t, 5, 2, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
-		for round := range 30 {
+		for round := range jobtest.Short(6, 30) {
 			store(ctx, t, w, next(c), round%2, word(c.Rank(), round))
 			require.NoError(t, w.Fence(ctx))
 			require.Equal(t, word(previous(c), round), w.Local()[round%2])
@@ -180,11 +183,11 @@ func TestWindowsAreIndependent(t *testing.T) {
 
 // Neither rank's buffers can hold this much, so each must read while it writes.
 func TestHugeTransfersBothWaysAtOnce(t *testing.T) {
-	n := 256 << 20 / 8
-	if testing.Short() {
-		n = 16 << 20 / 8
+	n, options := jobtest.Short(12<<20, 256<<20)/8, jobtest.Options{Timeout: 2 * time.Minute}
+	if !race.Enabled {
+		options.Placements = acrossProcesses.Placements
 	}
-	jobtest.Run(t, 2, jobtest.Options{Timeout: 2 * time.Minute}, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
+	jobtest.Run(t, 2, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		w := open[uint64](ctx, t, c, allocated, n)
 		buf := pattern(c.Rank(), n)
 		require.NoError(t, c.Barrier(ctx))

@@ -38,9 +38,18 @@ func open[E any](ctx context.Context, t *jobtest.T, c *comm.Comm, k kind, n int)
 	return w
 }
 
-// eachKind runs f on every rank, for each kind of window.
+// eachKind runs f on every rank, for each kind of window. Over a network the
+// kinds take one path. So quick runs make a created window only in the mix, and
+// in the emulator, where starting ranks takes most of the time, tests take turns.
 func eachKind(t *testing.T, ranks int, options jobtest.Options, f func(context.Context, *jobtest.T, *comm.Comm, kind)) {
-	for _, k := range []kind{allocated, created} {
+	kinds := []kind{allocated, created}
+	if jobtest.Emulated() {
+		kinds = kinds[len(t.Name())%2:][:1]
+	}
+	for i, k := range kinds {
+		if i > 0 && !large && ranks >= 3 && options.Transports == nil {
+			options.Transports = []jobtest.Transport{jobtest.Mix}
+		}
 		t.Run(string(k), func(t *testing.T) {
 			jobtest.Run(t, ranks, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) { f(ctx, t, c, k) })
 		})

@@ -25,7 +25,7 @@ func endedContext() context.Context {
 
 func TestNothingIsWrittenAfterAFreeThatSucceeded(t *testing.T) {
 	jobtest.Run(t, 2, twoProcessesOnSHM, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
-		buf := slices.Repeat([]byte{byte(c.Rank())}, 128<<20)
+		buf := slices.Repeat([]byte{byte(c.Rank())}, jobtest.Short(32<<20, 128<<20))
 		w, err := rma.Create(ctx, c, buf)
 		require.NoError(t, err)
 		if c.Rank() == 1 {

@@ -10,7 +10,13 @@
 //	}
 //
 // Subtests are named [level/]placement/transport, as in TestBarrier/processes/tcp.
-// JOBTEST_TRANSPORTS, a comma list, replaces the default of shm,tcp,mix.
+// JOBTEST_TRANSPORTS, a comma list, replaces the default of shm,tcp,mix. Where
+// it has rdma, a test that names TCP also runs on RDMA, and one that names Mix on
+// RDMAMix. A test that names RDMA or RDMAMix runs there whatever the list says.
+//
+// -short is for slow ranks, under the race detector or an emulator. A test that
+// names no placement then runs in one: InProcess for the detector, else Processes.
+// One that names no transport runs on Mix alone, if that is selected and fits.
 //
 // A rank that is a process runs the test from its start up to the call of Run,
 // and exits there. So that part must be cheap and name its subtests the same
@@ -29,6 +35,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/oriel-hpc/oriel/internal/race"
 	"github.com/oriel-hpc/oriel/ucp"
 	"github.com/oriel-hpc/oriel/ucp/comm"
 	"github.com/oriel-hpc/oriel/ucs/threadmode"
@@ -43,8 +50,28 @@ const (
 	Processes Placement = "processes" // copies of the test binary under the launcher
 )
 
+// Emulated reports whether this is the guest of tests/guest, where code runs
+// some twenty times slower.
+func Emulated() bool { return os.Getenv("SOFTROCE") != "" }
+
+// Stretch lengthens a time limit for the emulator.
+func Stretch(limit time.Duration) time.Duration {
+	if Emulated() {
+		return 3 * limit
+	}
+	return limit
+}
+
 // DefaultTimeout is the default for Options.Timeout.
-const DefaultTimeout = 30 * time.Second
+var DefaultTimeout = Stretch(30 * time.Second)
+
+// Short returns short under -short, and otherwise usual.
+func Short[E any](short, usual E) E {
+	if testing.Short() {
+		return short
+	}
+	return usual
+}
 
 // Options adjust or narrow the jobs of one Run. The zero value runs them all.
 type Options struct {
@@ -83,7 +110,7 @@ func Run(t *testing.T, n int, options Options, f Func) {
 	t.Helper()
 	require.True(t, inMain, "TestMain must call jobtest.Main")
 	j := job{Options: options, size: n, f: f}
-	j.Timeout = cmp.Or(j.Timeout, DefaultTimeout)
+	j.Timeout = cmp.Or(Stretch(j.Timeout), DefaultTimeout)
 	if len(j.Levels) == 0 {
 		j.runEach(t)
 	}
@@ -104,16 +131,34 @@ type job struct {
 }
 
 func (j job) runEach(t *testing.T) {
-	for _, j.placement = range []Placement{InProcess, Processes} {
-		for _, j.transport = range selected(t) {
-			if allows(j.Placements, j.placement) && allows(j.Transports, j.transport) && j.size >= layouts[j.transport].minRanks {
+	for _, j.placement = range j.placements() {
+		for _, j.transport = range j.transports(t) {
+			if j.size >= layouts[j.transport].minRanks {
 				t.Run(string(j.placement)+"/"+string(j.transport), j.run)
 			}
 		}
 	}
 }
 
-func allows[E comparable](list []E, e E) bool { return len(list) == 0 || slices.Contains(list, e) }
+func (j job) transports(t *testing.T) []Transport {
+	chosen := choose(selected(t), j.Transports)
+	if testing.Short() && len(j.Transports) == 0 && slices.Contains(chosen, Mix) && j.size >= layouts[Mix].minRanks {
+		return slices.DeleteFunc(chosen, func(tr Transport) bool { return tr == SHM || tr == TCP })
+	}
+	return chosen
+}
+
+func (j job) placements() []Placement {
+	switch {
+	case len(j.Placements) > 0:
+		return j.Placements
+	case !testing.Short():
+		return []Placement{InProcess, Processes}
+	case race.Enabled:
+		return []Placement{InProcess}
+	}
+	return []Placement{Processes}
+}
 
 func (j job) run(t *testing.T) {
 	if name := os.Getenv(caseVariable); name != "" {
@@ -122,7 +167,7 @@ func (j job) run(t *testing.T) {
 		}
 		return
 	}
-	j.transport.skipIfUnavailable(t)
+	j.transport.SkipIfUnavailable(t)
 	j.dir = t.TempDir()
 	var output transcript
 	var err error

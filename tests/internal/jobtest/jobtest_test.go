@@ -60,7 +60,7 @@ func TestHangShowsGoroutines(t *testing.T) {
 }
 
 func TestWrongTransportIsAFailure(t *testing.T) {
-	SHM.skipIfUnavailable(t)
+	SHM.SkipIfUnavailable(t)
 	options := Options{PerRank: func(rank int) []ucp.Option { return SHM.Options(rank) }}
 	failure(t, job{Options: options, f: func(context.Context, *T, *comm.Comm) {}}, "the transport to rank")
 }
@@ -78,6 +78,28 @@ func TestSignalsReachEveryRank(t *testing.T) {
 func TestMixGivesRankZeroBothTransports(t *testing.T) {
 	assert.Equal(t, "shm", Mix.Between(0, 1))
 	assert.Equal(t, "tcp", Mix.Between(0, 2))
+}
+
+func TestRDMAMixGivesRankZeroEveryTransport(t *testing.T) {
+	for rank, want := range []string{"self", "shm", "rdma", "tcp"} {
+		assert.Equal(t, want, RDMAMix.Between(0, rank))
+		assert.Equal(t, want, RDMAMix.Between(rank, 0))
+	}
+}
+
+func TestChoose(t *testing.T) {
+	type list = []Transport
+	for _, c := range []struct{ selected, named, want list }{
+		{list{SHM, TCP}, nil, list{SHM, TCP}},
+		{list{SHM, TCP}, list{TCP, Mix}, list{TCP}},
+		{list{SHM, TCP}, list{RDMA}, list{RDMA}},
+		{list{RDMA}, list{SHM}, nil},
+		{list{RDMA}, list{SHM, TCP, Mix}, list{RDMA, RDMAMix}},
+		{list{RDMAMix}, list{TCP, Mix}, list{RDMAMix}},
+		{list{TCP, RDMA}, list{TCP, RDMA}, list{TCP, RDMA}},
+	} {
+		assert.Equal(t, c.want, choose(c.selected, c.named), "%v of %v", c.named, c.selected)
+	}
 }
 
 func TestParseTransports(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -25,12 +26,17 @@ type Transport string
 
 // The transports.
 const (
-	SHM Transport = "shm"
-	TCP Transport = "tcp"
+	SHM  Transport = "shm"
+	TCP  Transport = "tcp"
+	RDMA Transport = "rdma"
 
 	// Mix has ranks 2, 5, 8 and so on use TCP alone, and the rest share memory
 	// with one another. Jobs of under three ranks do not run on it.
 	Mix Transport = "mix"
+
+	// RDMAMix has rank 0 reach rank 1 by shared memory, rank 2 by RDMA and rank 3
+	// by TCP, and repeats from rank 4. Jobs of under three ranks do not run on it.
+	RDMAMix Transport = "rdmamix"
 )
 
 // A layout is the meaning of a Transport.
@@ -46,7 +52,45 @@ var layouts = map[Transport]layout{
 	SHM: {tls: [][]string{{"shm"}}, devices: loopback},
 	TCP: {tls: [][]string{{"tcp"}}, devices: loopback},
 	Mix: {tls: [][]string{{"shm", "tcp"}, {"shm", "tcp"}, {"tcp"}}, devices: loopback, minRanks: 3},
+
+	RDMA: {tls: [][]string{{"rdma"}}, devices: loopbackAndRDMA},
+	RDMAMix: {
+		tls:     [][]string{{"shm", "rdma", "tcp"}, {"shm", "rdma", "tcp"}, {"rdma", "tcp"}, {"tcp"}},
+		devices: loopbackAndRDMA, minRanks: 3,
+	},
 }
+
+var loopbackAndRDMA = func() string {
+	list := loopback
+	devices, _ := os.ReadDir("/sys/class/infiniband") // the transport says why there are none
+	for _, device := range devices {
+		list += "," + device.Name()
+	}
+	return list
+}()
+
+// overRDMA gives the counterpart of each Transport that crosses a network.
+var overRDMA = map[Transport]Transport{TCP: RDMA, Mix: RDMAMix}
+
+// choose returns the transports for a test, given those that it names.
+func choose(selected, named []Transport) (chosen []Transport) {
+	if len(named) == 0 {
+		return selected
+	}
+	for _, tr := range named {
+		if slices.Contains(selected, tr) || tr == RDMA || tr == RDMAMix {
+			chosen = append(chosen, tr)
+		}
+		other, ok := overRDMA[tr]
+		if ok && !slices.Contains(named, other) && (slices.Contains(selected, RDMA) || slices.Contains(selected, other)) {
+			chosen = append(chosen, other)
+		}
+	}
+	return chosen
+}
+
+// IsMix reports whether the ranks differ in what they may use.
+func (tr Transport) IsMix() bool { return len(layouts[tr].tls) > 1 }
 
 func selected(t *testing.T) []Transport {
 	t.Helper()
@@ -107,17 +151,24 @@ func (tr Transport) Between(from, to int) string {
 func EachTransport(t *testing.T, f func(*testing.T, Transport)) {
 	t.Helper()
 	for _, tr := range selected(t) {
-		if len(layouts[tr].tls) == 1 {
+		if !tr.IsMix() {
 			t.Run(string(tr), func(t *testing.T) {
-				tr.skipIfUnavailable(t)
+				tr.SkipIfUnavailable(t)
 				f(t, tr)
 			})
 		}
 	}
 }
 
-func (tr Transport) skipIfUnavailable(t *testing.T) {
+// available holds the Transports that have been probed with success. Opening a device takes a while.
+var available sync.Map
+
+// SkipIfUnavailable skips the test, with the reason, unless this host has all that tr needs.
+func (tr Transport) SkipIfUnavailable(t *testing.T) {
 	t.Helper()
+	if _, ok := available.Load(tr); ok {
+		return
+	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(layouts[tr].tls...)))) {
 		probe, err := ucp.NewContext(tr.only(name)...)
 		if errors.Is(err, status.ErrUnavailable) {
@@ -126,6 +177,7 @@ func (tr Transport) skipIfUnavailable(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, probe.Close(t.Context()))
 	}
+	available.Store(tr, nil)
 }
 
 // verify checks what connects a rank to the first and the next. More would make
