@@ -9,6 +9,7 @@ type checkedQP struct {
 	sendCQ, recvCQ *checkedCQ
 	srq            *checkedSRQ // may be nil
 	depth          int
+	recvDepth      int
 	maxMessage     uint32
 	connected      bool
 	failed         bool     // in the error state, or closed
@@ -33,6 +34,12 @@ func (p *checkedPD) NewQP(cfg QPConfig) (QP, error) {
 
 	p.ctx.mu.Lock()
 	defer p.ctx.mu.Unlock()
+	if cfg.RecvDepth > 0 {
+		srq = nil // only that many of its receives count against the completion queue
+	}
+	if err := recv.admit(cfg.RecvDepth); err != nil {
+		return nil, err
+	}
 	if srq != nil && recv.srqs[srq] == 0 {
 		if err := recv.admit(srq.posted); err != nil {
 			return nil, err
@@ -45,9 +52,10 @@ func (p *checkedPD) NewQP(cfg QPConfig) (QP, error) {
 	if srq != nil {
 		srq.attach(recv)
 	}
+	recv.receives += cfg.RecvDepth
 	return &checkedQP{
 		QP: inner, life: begin("queue pair", parents...),
-		pd: p, sendCQ: send, recvCQ: recv, srq: srq, depth: cfg.SendDepth,
+		pd: p, sendCQ: send, recvCQ: recv, srq: srq, depth: cfg.SendDepth, recvDepth: cfg.RecvDepth,
 	}, nil
 }
 
@@ -156,6 +164,7 @@ func (q *checkedQP) Close() error {
 		}
 		// The tickets stay pending: some devices leave their completions queued.
 		q.sendCQ.sends -= len(q.slots)
+		q.recvCQ.receives -= q.recvDepth
 		q.slots, q.failed = nil, true
 		if q.srq != nil {
 			q.srq.detach(q.recvCQ)

@@ -27,10 +27,11 @@ func (c *checkedContext) track(r request) (ticket uint64) {
 type checkedCQ struct {
 	CQ
 	life
-	ctx   *checkedContext
-	size  int
-	sends int                 // pending on the send queues that complete here
-	srqs  map[*checkedSRQ]int // how many pairs bring each one's receives here
+	ctx      *checkedContext
+	size     int
+	sends    int                 // pending on the send queues that complete here
+	receives int                 // the RecvDepths of the pairs that receive here
+	srqs     map[*checkedSRQ]int // how many pairs bring each one's receives here
 }
 
 func (c *checkedContext) NewCQ(size int, ch Channel) (CQ, error) {
@@ -53,7 +54,7 @@ func (c *checkedContext) NewCQ(size int, ch Channel) (CQ, error) {
 
 // admit checks that there is room for n more completions.
 func (q *checkedCQ) admit(n int) error {
-	n += q.sends
+	n += q.sends + q.receives
 	for s := range q.srqs {
 		n += s.posted
 	}

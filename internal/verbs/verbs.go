@@ -242,6 +242,9 @@ type QPConfig struct {
 	SendCQ, RecvCQ CQ  // may be the same
 	SRQ            SRQ // nil for a pair that is never sent to
 	SendDepth      int
+	// RecvDepth is the most receives of SRQ that the caller's flow control lets
+	// the peer fill before they are polled. With 0, RecvCQ must hold them all.
+	RecvDepth int
 	// Inline is the inline size wanted. No device states its limit, so NewQP
 	// tries smaller sizes until one is accepted; see [QP.MaxInline].
 	Inline int

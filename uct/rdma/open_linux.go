@@ -92,7 +92,7 @@ func (c *conn) prepare(link *net.TCPConn) (err error) {
 		return err
 	}
 	c.qp, err = m.pd.NewQP(verbs.QPConfig{
-		SendCQ: c.cq, RecvCQ: c.cq, SRQ: m.receives.queue, SendDepth: sendDepth, Inline: maxInline,
+		SendCQ: c.cq, RecvCQ: c.cq, SRQ: m.receives.queue, SendDepth: sendDepth, RecvDepth: c.share, Inline: maxInline,
 	})
 	return err
 }
