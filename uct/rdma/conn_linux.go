@@ -111,7 +111,7 @@ func (c *conn) peerGone() bool {
 // send before it reports it, so the socket can be ahead of the last pieces.
 func (c *conn) seeOff() {
 	if c.heard < len(c.goodbye) {
-		c.fail(errors.New("it has gone without closing the connection"))
+		c.fail(errors.New("it has died, or its queue pair has failed"))
 		return
 	}
 	sent := binary.LittleEndian.Uint64(c.goodbye[:])

@@ -8,6 +8,8 @@ import (
 	"net"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/internal/transport/socket"
 	"github.com/oriel-hpc/oriel/internal/verbs"
@@ -113,11 +115,16 @@ func (c *conn) connect(mine, peer hello) error {
 
 // probe finds out whether the fabric joins the two ports, which nothing so far has shown.
 func (c *conn) probe(ctx context.Context, peer hello) error {
-	if c.settle(func() bool { return ctx.Err() != nil }) {
-		return nil
-	}
-	if ctx.Err() != nil {
+	if c.settle(func() bool { return ctx.Err() != nil || c.peerObjects() }); c.err == nil {
 		return ctx.Err()
 	}
 	return fmt.Errorf("%s does not reach %v: %w", c.medium.port.name(), peer.address(), c.err)
+}
+
+// peerObjects reports whether the verdict that is to be read next is a failure,
+// or will never come. The peer's pair no longer answers then.
+func (c *conn) peerObjects() bool {
+	var length [1]byte
+	n, _, err := unix.Recvfrom(c.bell.socket, length[:], unix.MSG_PEEK)
+	return err == nil && (n == 0 || length[0] != 0)
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 	"unsafe"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/oriel-hpc/oriel/internal/race"
 	"github.com/oriel-hpc/oriel/internal/verbs"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -210,9 +212,13 @@ func (c *conn) settle(giveUp func() bool) bool {
 
 // fail ends the connection, if nothing has yet. What has arrived can still be received.
 func (c *conn) fail(err error) {
-	if c.err == nil {
-		c.err = classify(status.ErrPeerFailed, err)
-		c.stop()
+	if c.err != nil {
+		return
+	}
+	c.err = classify(status.ErrPeerFailed, err)
+	c.stop()
+	if c.open && !c.closed {
+		_ = unix.Shutdown(c.bell.socket, unix.SHUT_WR) // tells the peer, unless it has gone
 	}
 }
 

@@ -23,6 +23,8 @@ func TestMain(m *testing.M) { transporttest.Main(m, New) }
 
 func TestConformance(t *testing.T) { transporttest.Run(t, New) }
 
+func TestCrossMemory(t *testing.T) { transporttest.RunAccess(t, New) }
+
 func BenchmarkShm(b *testing.B) { transporttest.Benchmark(b, New) }
 
 func smallest(*config.Settings) (transport.Transport, error) {

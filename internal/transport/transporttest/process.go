@@ -22,8 +22,9 @@ const peerVariable = "TRANSPORTTEST_PEER"
 
 // What a peer is to do.
 const (
-	roleEcho = iota // send back all that comes
-	roleSink        // discard, and answer each piece that ends in a non-zero byte
+	roleEcho   = iota // send back all that comes
+	roleSink          // discard, and answer each piece that ends in a non-zero byte
+	roleExpose        // send a key to some memory
 )
 
 // startPeer returns a connection to another process.
@@ -60,8 +61,11 @@ func serve(construct Constructor, order string) error {
 	if err != nil {
 		return err
 	}
-	if decoded[0] == roleSink {
+	switch decoded[0] {
+	case roleSink:
 		return sink(c)
+	case roleExpose:
+		return expose(c)
 	}
 	return echo(c, spin)
 }

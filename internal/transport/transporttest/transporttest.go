@@ -33,13 +33,10 @@ func Main(m *testing.M, construct Constructor) {
 	goleak.VerifyTestMain(m)
 }
 
-// Run runs the whole suite.
+// Run runs the part of the suite that every transport must pass.
 func Run(t *testing.T, construct Constructor) {
 	RunStream(t, func(t *testing.T) (a, b transport.Conn) { return Pair(t, New(t, construct)) })
-	for _, test := range []struct {
-		name string
-		run  func(*testing.T, transport.Transport)
-	}{
+	run(t, construct, []test{
 		{"Describe", testDescribe},
 		{"DialBadAddress", testDialBadAddress},
 		{"DialClosedListener", testDialClosedListener},
@@ -52,7 +49,16 @@ func Run(t *testing.T, construct Constructor) {
 		{"CloseDelivers", testCloseDelivers},
 		{"SendToDeparted", testSendToDeparted},
 		{"OtherProcess", testOtherProcess},
-	} {
+	})
+}
+
+type test struct {
+	name string
+	run  func(*testing.T, transport.Transport)
+}
+
+func run(t *testing.T, construct Constructor, tests []test) {
+	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) { test.run(t, New(t, construct)) })
 	}
 }

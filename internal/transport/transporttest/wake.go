@@ -32,7 +32,11 @@ func testWakeForRoom(t *testing.T, tr transport.Transport) {
 	for _, step := range []int{1 << 20, 50} {
 		require.True(t, !a.Arm(true) || ready(a, true, patience), "would sleep with room")
 		sent := fill(t, a, step)
-		require.True(t, a.Arm(true))
+		// News of room may have been on its way when Send found none.
+		for tries := 0; !a.Arm(true); tries++ {
+			require.Less(t, tries, 4, "would not sleep with no room")
+			sent = append(sent, fill(t, a, step)...)
+		}
 		expect(t, b, sent)
 		got, err := b.Recv(nil)
 		require.NoError(t, err)
