@@ -136,7 +136,7 @@ func (e *Endpoint) end(err error) {
 	e.err.Store(err)
 	e.up.Store(false)
 	conn, ops := e.conn, e.underWay()
-	if e.parting && e.out.length > wire.HeaderSize && e.fault == nil && !errors.Is(err, status.ErrClosed) {
+	if e.parting && (e.out.length > wire.HeaderSize || e.flying()) && e.fault == nil && !errors.Is(err, status.ErrClosed) {
 		e.fault = err // more than the Bye is lost
 	}
 	e.conn, e.out, e.queues, e.slots = nil, outbox{}, [len(e.queues)]queue{}, nil

@@ -104,9 +104,7 @@ func (e *Endpoint) postLocked(h wire.Header) {
 		o.endpoint, o.head, o.sequence = e, h, e.issued
 		e.queues[wire.ClassWindow].push(o)
 	}
-	if !e.listed {
-		e.enlist()
-	}
+	e.enlist()
 }
 
 // cancelLock takes back a Lock request that has been sent. The caller holds e.mu.

@@ -54,7 +54,7 @@ func (r *Remote) nativeFor(a Access, n int) transport.Memory {
 // emitNative starts one piece of o. A pump starts only so much, because the
 // reader needs the mutex too.
 func (e *Endpoint) emitNative(o *op) bool {
-	if o.remote.revoked {
+	if o.remote.revoked || o.remote.released { // one that is released would not hear a revocation
 		o.native = nil // frames will bring the reason
 		return true
 	}
@@ -75,9 +75,8 @@ func (e *Endpoint) emitNative(o *op) bool {
 		return true
 	}
 	if n == 0 {
-		if e.pending = true; !e.listed {
-			e.enlist()
-		}
+		e.pending = true
+		e.enlist()
 		return false
 	}
 	e.moved, o.left, o.head.Offset = e.moved+n, o.left-n, o.head.Offset+uint64(n)
@@ -93,9 +92,8 @@ func (e *Endpoint) emitNative(o *op) bool {
 		f.op = o
 		o.loans++
 	}
-	if e.flights = append(e.flights, f); !e.listed {
-		e.enlist()
-	}
+	e.flights = append(e.flights, f)
+	e.enlist()
 	return true
 }
 

@@ -249,9 +249,7 @@ func (e *Endpoint) letGo(o *op, err error) *message {
 	o.src, o.dst = nil, nil
 	o.dropParts()
 	e.settle(o)
-	if !e.listed {
-		e.enlist() // what stood behind o may go now
-	}
+	e.enlist() // what stood behind o may go now
 	pulled := o.message
 	o.complete(err)
 	return pulled

@@ -131,7 +131,9 @@ func (w *Worker) writeUnsent() (moved bool) {
 	w.mu.Unlock()
 	for _, e := range list {
 		e.mu.Lock()
+		e.inTurn = true
 		moved = e.pump() || moved
+		e.inTurn = false
 		// One that is blocked stays listed and rouses nobody: arm asks for its room.
 		if e.listed = e.conn != nil && e.unfinished(); e.listed {
 			w.addUnsent(e)
@@ -144,6 +146,9 @@ func (w *Worker) writeUnsent() (moved bool) {
 	}
 	clear(list)
 	w.writing = list
+	if moved {
+		w.rouseSleeper() // what it armed for may have changed
+	}
 	return moved
 }
 

@@ -31,6 +31,7 @@ type sender struct {
 	nativeLane
 
 	listed   bool  // in worker.unsent
+	inTurn   bool  // that list is being worked through, by one who arms afterwards if need be
 	writeErr error // for progress to act on
 	parting  bool
 	saidBye  bool
@@ -187,15 +188,21 @@ func (e *Endpoint) slot(id uint32) *op {
 func (e *Endpoint) writeSoon() {
 	if e.out.length >= batchLimit {
 		e.pump()
-	} else if !e.listed {
+	} else {
 		e.enlist()
 	}
 }
 
+// enlist has the next turn pump e. Even if e is listed already, the background
+// may have gone to sleep on what e was waiting for before.
 func (e *Endpoint) enlist() {
-	e.listed = true
-	e.worker.addUnsent(e)
-	e.worker.rouseSleeper()
+	if !e.listed {
+		e.listed = true
+		e.worker.addUnsent(e)
+	}
+	if !e.inTurn {
+		e.worker.rouseSleeper()
+	}
 }
 
 func (w *Worker) addUnsent(e *Endpoint) {
@@ -238,7 +245,7 @@ func (e *Endpoint) write() bool {
 	if n > 0 && e.traits.Descriptor < 0 {
 		e.worker.rouseSleeper() // no descriptor tells it
 	}
-	if e.out.length > 0 && !e.listed {
+	if e.out.length > 0 {
 		e.enlist()
 	} else if e.saidBye {
 		e.worker.signal(&e.event)
