@@ -127,26 +127,29 @@ func testBytesStayValid(t *testing.T, a, b transport.Conn) {
 // shows that a receive happens after its send.
 func testSidesAtOnce(t *testing.T, a, b transport.Conn) {
 	data := noise(4 << 20)
-	deadline := time.Now().Add(patience)
 	var failed atomic.Bool
-	going := func() bool { return !failed.Load() && assert.False(t, time.Now().After(deadline), "stuck") }
+	going := func(moved time.Time) bool {
+		return !failed.Load() && assert.Less(t, time.Since(moved), patience, "stuck")
+	}
 	var sides sync.WaitGroup
 	flow := func(from, to transport.Conn) {
 		started := false
 		sides.Go(func() {
 			started = true
-			for rest, i := data, 0; len(rest) > 0 && going(); i++ {
+			for rest, i, moved := data, 0, time.Now(); len(rest) > 0 && going(moved); i++ {
 				n, err := from.Send([][]byte{rest[:min(len(rest), 1+i%7*i%(1<<(i%17)))]})
 				if !assert.NoError(t, err) {
 					failed.Store(true)
 				}
 				if rest = rest[n:]; n == 0 {
 					runtime.Gosched()
+				} else {
+					moved = time.Now()
 				}
 			}
 		})
 		sides.Go(func() {
-			for rest := data; len(rest) > 0 && going(); {
+			for rest, moved := data, time.Now(); len(rest) > 0 && going(moved); {
 				got, err := to.Recv(nil)
 				if !assert.NoError(t, err) || !assert.True(t, bytes.HasPrefix(rest, got), "the stream changed") {
 					failed.Store(true)
@@ -154,6 +157,7 @@ func testSidesAtOnce(t *testing.T, a, b transport.Conn) {
 				}
 				if rest = rest[len(got):]; len(got) > 0 {
 					assert.True(t, started)
+					moved = time.Now()
 					continue
 				}
 				to.Arm(true)
