@@ -143,6 +143,9 @@ func (c *conn) Close() error {
 	if c.open && c.err == nil && !c.peerGone() && !c.settle(c.peerGone) && !c.peerGone() {
 		c.note(c.err)
 	}
+	if c.open && c.err != nil && !errors.Is(c.err, errDeparted) {
+		c.share-- // a send that was cut short may have taken a buffer that is never reported
+	}
 	c.fail(status.ErrClosed)
 	c.discardArrivals()
 	c.medium.receives.unreserve(c.share)

@@ -23,9 +23,12 @@ type transfers struct {
 	written  int  // completed too, but with no read behind them to show that the peer's processor sees them
 	refused  bool // one found no room since Arm last reported some
 
+	vain int // calls of Reap in a row that found nothing
+
 	reading bool // a read or atomic has been issued since the last fence
 
-	// The last byte written since the last read or atomic.
+	// The last byte changed since the last read. An atomic's answer, like a
+	// write's acknowledgement, may leave before its store has reached memory.
 	unconfirmed bool
 	lastAddr    uint64
 	lastKey     uint32
@@ -168,7 +171,7 @@ func (t *transfers) order(wr *verbs.SendWR) {
 	if t.reading && wr.Op != verbs.OpRead {
 		wr.Flags |= verbs.Fence
 	}
-	t.reading, t.unconfirmed = wr.Op != verbs.OpWrite, wr.Op == verbs.OpWrite
+	t.reading, t.unconfirmed = wr.Op != verbs.OpWrite, wr.Op != verbs.OpRead
 	t.lastAddr, t.lastKey = wr.RemoteAddr+uint64(wr.Len)-1, wr.RKey
 }
 
@@ -191,7 +194,7 @@ func (t *transfers) count(s *slot) {
 	if s.ends {
 		t.written++
 	}
-	if s.op != verbs.OpWrite && s.op != verbs.OpSend {
+	if s.op == verbs.OpRead {
 		t.finished += t.written
 		t.written = 0
 	}
@@ -202,6 +205,12 @@ func (c *conn) Reap() (finished int, err error) {
 	defer c.mu.Unlock()
 	if c.flush(); c.finished < c.unreaped {
 		c.poll()
+	}
+	// A caller that waits here alone would otherwise sit out the retries to a dead peer.
+	if c.vain++; c.finished > 0 {
+		c.vain = 0
+	} else if c.vain%1024 == 0 && !c.gone && c.peerGone() {
+		c.seeOff()
 	}
 	finished, c.finished = c.finished, 0
 	c.unreaped -= finished
