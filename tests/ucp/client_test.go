@@ -83,7 +83,7 @@ func (s *server) serveProcess(ctx context.Context, t *testing.T, tr jobtest.Tran
 	require.NoError(t, err)
 	p := process{Cmd: exec.CommandContext(ctx, self)}
 	p.Env = append(os.Environ(), serverVariable+"="+s.address,
-		"ORIEL_SECRET="+secret, "ORIEL_TLS="+string(tr), "ORIEL_NET_DEVICES=lo,lo0",
+		"ORIEL_SECRET="+secret, "ORIEL_TLS="+string(tr), "ORIEL_NET_DEVICES="+tr.Devices(),
 		fmt.Sprintf("GORACE=%s atexit_sleep_ms=0", os.Getenv("GORACE")))
 	p.Stderr = os.Stderr
 	p.input, err = p.StdinPipe()

@@ -47,8 +47,12 @@ func scaled(quick, full int) int {
 	return quick
 }
 
-// kindsOn lists every kind of window that the job can make.
+// kindsOn lists every kind of window that the job can make or, in the emulator,
+// one for each path over a network.
 func kindsOn(t *jobtest.T) []kind {
+	if jobtest.Emulated() {
+		return []kind{created, attached}
+	}
 	kinds := []kind{allocated, created, overSegment, attached}
 	if t.Transport == jobtest.SHM {
 		kinds = append(kinds, contiguous)

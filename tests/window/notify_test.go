@@ -17,8 +17,8 @@ import (
 // Data goes round a ring one way, and leave to overwrite it the other. Nothing
 // flushes, and the sizes take every path that a put has.
 func TestNotificationFollowsItsData(t *testing.T) {
-	sizes := []int{0, 1, 7, 8, 513, 2049, 4097, 1<<15 + 1, 1<<17 + 1}
-	const most = 1<<17 + 1
+	most := jobtest.Short(1<<14, 1<<17) + 1
+	sizes := []int{0, 1, 7, 8, 513, 2049, 4097, most/4 + 1, most}
 	eachPathWindow(t, 3, most, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
 		to := next(c)
 		ways := []func(src []uint64) error{

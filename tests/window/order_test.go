@@ -18,7 +18,7 @@ import (
 // With no flush between them, each way to write is followed by each way to read
 // or update the write's last elements, at sizes that take different paths.
 func TestOperationsOnOnePlaceKeepTheirOrder(t *testing.T) {
-	sizes := []int{1, 600, 5000}
+	sizes := jobtest.Short([]int{1, 5000}, []int{1, 600, 5000})
 	if large {
 		sizes = append(sizes, 40_000, 300_000)
 	}

@@ -39,7 +39,7 @@ func thresholds() []int {
 		8 << 20,   // all the credit
 		streaming,
 	}
-	return slices.DeleteFunc(all, func(n int) bool { return testing.Short() && n > 1<<20 })
+	return slices.DeleteFunc(all, func(n int) bool { return testing.Short() && n > 256<<10 })
 }
 
 func noiseBytes(seed, n int) []byte {

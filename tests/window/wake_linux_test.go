@@ -14,7 +14,9 @@ import (
 	"github.com/oriel-hpc/oriel/ucp/comm"
 	"github.com/oriel-hpc/oriel/ucp/rma"
 	"github.com/oriel-hpc/oriel/ucs/memory"
+	"github.com/oriel-hpc/oriel/ucs/reduce"
 	"github.com/oriel-hpc/oriel/ucs/status"
+	"github.com/oriel-hpc/oriel/worker"
 )
 
 func TestOwnersUnlockPassesTheLockOnUnaided(t *testing.T) {
@@ -57,13 +59,19 @@ func TestWaitForAStoppedTargetSleeps(t *testing.T) {
 		remote, err := ep.Unpack(ctx, keys[len(keys)/2:])
 		require.NoError(t, err)
 		src := make([]byte, 2*n)
-		require.NoError(t, syscall.Kill(pids[1], syscall.SIGSTOP))
-		done := t.Go(func() { require.NoError(t, remote.Put(ctx, 0, src)) })
-		time.Sleep(wait / 3)
-		before := cpuTime(t)
-		time.Sleep(wait)
-		used := cpuTime(t) - before
-		require.NoError(t, syscall.Kill(pids[1], syscall.SIGCONT))
+		call := func() error { return remote.Put(ctx, 0, src) }
+		if t.Transport == jobtest.RDMA { // where a put does not wait for its target
+			call = func() error { _, err := worker.FetchAndOp(ctx, remote, 0, int64(1), reduce.Sum); return err }
+		}
+		var used time.Duration
+		var done func()
+		whileStopped(t, pids[1], func() {
+			done = t.Go(func() { require.NoError(t, call()) })
+			time.Sleep(wait / 3)
+			before := cpuTime(t)
+			time.Sleep(wait)
+			used = cpuTime(t) - before
+		})
 		done()
 		t.Signal("resumed")
 		require.Less(t, used, wait/10)

@@ -126,10 +126,13 @@ func (tr Transport) allowed(rank int) []string {
 // Options returns the settings that put a rank on tr.
 func (tr Transport) Options(rank int) []ucp.Option { return tr.only(tr.allowed(rank)...) }
 
+// Devices returns the NET_DEVICES of a rank on tr.
+func (tr Transport) Devices() string { return layouts[tr].devices }
+
 func (tr Transport) only(names ...string) []ucp.Option {
 	return []ucp.Option{
 		ucp.WithSetting("TLS", strings.Join(names, ",")),
-		ucp.WithSetting("NET_DEVICES", layouts[tr].devices),
+		ucp.WithSetting("NET_DEVICES", tr.Devices()),
 	}
 }
 
