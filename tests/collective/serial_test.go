@@ -18,8 +18,11 @@ import (
 // of algorithm and protocol, and few divide evenly among the ranks.
 func lengths(ranks int) []int {
 	all := []int{0, 1, 19, 251, 2049, 40_001}
-	if (race.Enabled && ranks > 3) || (testing.Short() && ranks > 2) {
-		return all // the detector or the emulator makes more too slow
+	switch { // the detector or the emulator makes more too slow
+	case jobtest.Emulated() && ranks > 3:
+		return all[:5]
+	case jobtest.Emulated(), race.Enabled && ranks > 3, testing.Short() && ranks > 2:
+		return all
 	}
 	return append(all, longest)
 }
@@ -27,7 +30,7 @@ func lengths(ranks int) []int {
 const longest = 5<<19/8 + 5 // over 2.5 MiB
 
 func TestCollectivesAgreeWithASerialComputation(t *testing.T) {
-	for _, size := range jobtest.Short([]int{1, 2, 3, 5}, []int{1, 2, 3, 5, 8, 17}) {
+	for _, size := range jobtest.Short([]int{2, 3, 5}, []int{1, 2, 3, 5, 8, 17}) {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			options := jobtest.Options{Placements: []jobtest.Placement{jobtest.Processes}}
 			jobtest.Run(t, size, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {

@@ -47,7 +47,7 @@ func TestGoroutinesOnePutsAndAnotherFlushes(t *testing.T) {
 func TestGoroutinesMixPutsAtomicsAndLocks(t *testing.T) {
 	const ranks, goroutines, each = 3, 8, 40
 	const added, locked, slots = 0, 1, 2
-	rounds := ranks * jobtest.Short(2, 20)
+	rounds := ranks * jobtest.Short(1, 20)
 	jobtest.Run(t, ranks, across(jobtest.RDMA), func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		mix := func(w *rma.Window[uint64]) {
 			t.Concurrently(goroutines, func(g int) {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/oriel-hpc/oriel/internal/race"
 	"github.com/oriel-hpc/oriel/tests/internal/jobtest"
 	"github.com/oriel-hpc/oriel/ucp/comm"
 	"github.com/oriel-hpc/oriel/ucp/rma"
@@ -24,14 +23,9 @@ func inProcesses(quick ...jobtest.Transport) jobtest.Options {
 	return options
 }
 
-// eachPath is eachKind for fewer jobs: ranks inside one process add only what
-// the race detector sees.
+// eachPath is eachKind with the time that large runs need.
 func eachPath(t *testing.T, ranks int, f func(context.Context, *jobtest.T, *comm.Comm, kind)) {
-	options := inProcesses()
-	if race.Enabled {
-		options.Placements = nil
-	}
-	eachKind(t, ranks, options, f)
+	eachKind(t, ranks, jobtest.Options{Timeout: inProcesses().Timeout}, f)
 }
 
 // eachPathWindow is to eachPath what eachWindow is to eachKind.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/oriel-hpc/oriel/internal/race"
 	"github.com/oriel-hpc/oriel/tests/internal/jobtest"
 	"github.com/oriel-hpc/oriel/ucp/comm"
 	"github.com/oriel-hpc/oriel/ucp/rma"
@@ -41,7 +42,11 @@ func open[E any](ctx context.Context, t *jobtest.T, c *comm.Comm, k kind, n int)
 // eachKind runs f on every rank, for each kind of window. Over a network the
 // kinds take one path. So quick runs make a created window only in the mix, and
 // in the emulator, where starting ranks takes most of the time, tests take turns.
+// Ranks inside one process add only what the race detector sees.
 func eachKind(t *testing.T, ranks int, options jobtest.Options, f func(context.Context, *jobtest.T, *comm.Comm, kind)) {
+	if options.Placements == nil && !race.Enabled {
+		options.Placements = acrossProcesses.Placements
+	}
 	kinds := []kind{allocated, created}
 	if jobtest.Emulated() {
 		kinds = kinds[len(t.Name())%2:][:1]

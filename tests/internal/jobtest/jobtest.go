@@ -16,7 +16,7 @@
 //
 // -short is for slow ranks, under the race detector or an emulator. A test that
 // names no placement then runs in one: InProcess for the detector, else Processes.
-// One that names no transport runs on Mix alone, if that is selected and fits.
+// Processes run on Mix alone if it is selected and fits, and the test names no transport.
 //
 // A rank that is a process runs the test from its start up to the call of Run,
 // and exits there. So that part must be cheap and name its subtests the same
@@ -142,7 +142,8 @@ func (j job) runEach(t *testing.T) {
 
 func (j job) transports(t *testing.T) []Transport {
 	chosen := choose(selected(t), j.Transports)
-	if testing.Short() && len(j.Transports) == 0 && slices.Contains(chosen, Mix) && j.size >= layouts[Mix].minRanks {
+	mixFits := slices.Contains(chosen, Mix) && j.size >= layouts[Mix].minRanks
+	if testing.Short() && j.placement == Processes && len(j.Transports) == 0 && mixFits {
 		return slices.DeleteFunc(chosen, func(tr Transport) bool { return tr == SHM || tr == TCP })
 	}
 	return chosen
