@@ -19,6 +19,7 @@ type Channel struct {
 	id     uint32
 	class  wire.Class
 	err    uatomic.Error
+	roll
 
 	mu       sync.Mutex
 	receives match.Receives[*op]
@@ -80,9 +81,12 @@ func (c *Channel) Close(err error) {
 	c.worker.lock()
 	defer c.worker.unlock()
 	c.fail(err)
+	if c.worker.channels[c.id] == c {
+		delete(c.worker.channels, c.id)
+	}
 }
 
-// fail is Close under the progress lock.
+// fail is Break under the progress lock.
 func (c *Channel) fail(err error) {
 	c.mu.Lock()
 	first := c.Err() == nil
@@ -93,7 +97,9 @@ func (c *Channel) fail(err error) {
 	if !first {
 		return
 	}
-	delete(c.worker.channels, c.id)
+	if c.doom != nil {
+		c.doom.Stop()
+	}
 	c.failSource(nil, err)
 	for _, e := range c.worker.allEndpoints() {
 		e.abandonAll(err, func(o *op) bool { return o.channel == c })

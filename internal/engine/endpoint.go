@@ -153,6 +153,7 @@ func (e *Endpoint) end(err error) {
 		}
 	}
 	e.in = inbox{}
+	e.onRankFailure()
 	if e.rank < 0 {
 		for _, c := range w.channels {
 			c.dropOffers(e, ops)

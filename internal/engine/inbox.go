@@ -26,6 +26,7 @@ type inbox struct {
 	whole  []byte  // or else the buffer in which it is gathered
 	buffer []byte  // kept for the next one
 
+	silent      int // ticks of watchSilence since anything was read
 	backlog     []stalled
 	spent       [wire.Classes]int64 // credit that the peer has used, ever
 	answered    bool                // the outbox has something new
@@ -48,10 +49,15 @@ func (e *Endpoint) receive() bool {
 	if len(b) == 0 {
 		return false
 	}
-	if err := e.feed(b); err != nil {
+	e.in.silent = 0
+	err = e.feed(b)
+	e.writeAnswers()
+	if len(e.worker.news) > 0 {
+		e.worker.actOnNews()
+	}
+	if err != nil {
 		e.end(e.Blame(err))
 	}
-	e.writeAnswers()
 	return true
 }
 
@@ -217,6 +223,15 @@ func (e *Endpoint) handle(h *wire.Header, payload []byte) error {
 	case wire.Revoke:
 		e.onRevoke(h)
 		e.answer(h.ID, 1, nil)
+	case wire.Ping:
+		e.tell(wire.Header{Type: wire.Pong}, nil)
+	case wire.Pong:
+	case wire.Failed, wire.Abort:
+		e.onNews(h, payload)
+	case wire.RollCall:
+		e.onRollCall(h)
+	case wire.GiveUp:
+		e.onGiveUp(h, payload)
 	case wire.Bye:
 		e.hungUp = true
 		return errPeerLeft
@@ -302,7 +317,7 @@ func errorReply(id uint32, units int, err error) (wire.Header, []byte) {
 
 func (e *Endpoint) decodeError(h *wire.Header, text []byte) error {
 	err := wire.DecodeError(wire.Code(h.Op), text)
-	if h.Type == wire.Reply && h.Target != 0 {
+	if h.Type != wire.Fault && h.Target != 0 {
 		return &status.Error{Rank: int(h.Target - 1), Err: err}
 	}
 	return e.Blame(err)

@@ -116,7 +116,7 @@ func (e *Endpoint) onMessage(h *wire.Header, payload []byte) error {
 		size, payload = int(binary.LittleEndian.Uint64(payload)), nil
 	}
 	c := e.worker.channels[h.Target]
-	if c == nil {
+	if c == nil || c.Err() != nil {
 		e.newMessage(nil, h, nil, size).dismiss(errChannelClosed)
 		return nil
 	}

@@ -52,6 +52,7 @@ type Worker struct {
 	streams   *Channel
 	onFailure func(context.Context, *Endpoint, error)
 	err       uatomic.Error // why the worker has stopped
+	leaving   atomic.Bool   // its rank is closing the job
 	ranks     []atomic.Pointer[Endpoint]
 
 	streamState atomic.Value
@@ -66,6 +67,8 @@ type Worker struct {
 	polling  // under progress, unless it says otherwise
 	regions  map[uint32]*Region
 	channels map[uint32]*Channel
+	news     []news
+	failures []*Endpoint // of ranks, in the order learned
 	lastID   uint32
 	scratch  []byte
 
@@ -113,6 +116,7 @@ func (c *Context) NewWorker(opts WorkerOptions) (*Worker, error) {
 	w.self.claim()
 	w.self.attach(transport.Self(), "self")
 	w.routines.Go(w.background)
+	w.routines.Go(w.watchSilence)
 	if !c.adopt(w) {
 		return nil, errors.Join(fmt.Errorf("%w: the context has been closed", status.ErrClosed), w.Close(w.life))
 	}
@@ -210,13 +214,7 @@ func (w *Worker) newID() uint32 {
 	}
 }
 
-// Stop makes every call on w fail with err from now on. Memory stays valid until Close.
-func (w *Worker) Stop(err error) {
-	w.lock()
-	defer w.unlock()
-	w.stop(err)
-}
-
+// stop makes every call on w fail with err from now on. The caller holds the progress lock.
 func (w *Worker) stop(err error) {
 	w.mu.Lock()
 	first := w.Err() == nil
@@ -244,7 +242,9 @@ func (w *Worker) Close(ctx context.Context) (err error) {
 		w.stopListening()
 		endpoints := slices.DeleteFunc(w.allEndpoints(), func(e *Endpoint) bool { return e == w.self })
 		err = w.part(ctx, endpoints)
-		w.Stop(errWorkerClosed)
+		w.lock()
+		w.stop(errWorkerClosed)
+		w.unlock()
 		w.routines.Wait()
 		for _, e := range w.allEndpoints() {
 			e.closeRemotes()

@@ -71,6 +71,9 @@ const failureRoom = 5 + wire.MaxText
 // agree returns the merge of all payloads, of at most room bytes, which is
 // valid until the next collective. A rank that brings a failure fails them all.
 func (g *Group) agree(ctx context.Context, call *Call, failure error, payload []byte, how merge, room int) ([]byte, error) {
+	if err := g.channel.Enter(); err != nil {
+		return nil, g.giveUp(err)
+	}
 	if room = callSize + max(room, failureRoom); len(g.in) < room {
 		g.out, g.in = make([]byte, room), make([]byte, room)
 	}
@@ -117,7 +120,7 @@ func (g *Group) agree(ctx context.Context, call *Call, failure error, payload []
 	}
 	err := parseFailure(out[callSize:])
 	if out[0]&left != 0 {
-		g.channel.Close(err)
+		g.channel.Break(err)
 	}
 	if failure != nil {
 		return nil, failure
@@ -126,9 +129,7 @@ func (g *Group) agree(ctx context.Context, call *Call, failure error, payload []
 }
 
 func (g *Group) broken(rank int) error {
-	err := fault.Rank(g.members[rank], "it sent a message that fits no collective")
-	g.channel.Close(err)
-	return err
+	return g.giveUp(fault.Rank(g.members[rank], "it sent a message that fits no collective"))
 }
 
 // disagree merges two messages of which one has failed, or whose calls differ.

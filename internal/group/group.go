@@ -31,6 +31,7 @@ type Group struct {
 
 	// All that follows belongs to the collective that is under way.
 	busy    atomic.Bool
+	gaveUp  error // why a collective failed and broke the group
 	plan    []step
 	out, in []byte // messages of the agreement
 	flights [inFlight]flight
@@ -40,6 +41,7 @@ type Group struct {
 }
 
 func newGroup(job *Job, members []int, rank int, channel *engine.Channel, ids []uint32) *Group {
+	channel.Enrol(members)
 	return &Group{job: job, members: members, rank: rank, channel: channel, ids: ids, plan: doubling(rank, len(members))}
 }
 
@@ -175,13 +177,4 @@ func (g *Group) exchange(ctx context.Context, to int, src []byte, from int, dst 
 		return len(dst), nil // its start shows how the calls differ
 	}
 	return info.Length, g.breakOn(err)
-}
-
-// breakOn passes on the result of a step. If that failed, the ranks are out of
-// step, so it ends the group's collectives, which lets go of their buffers too.
-func (g *Group) breakOn(err error) error {
-	if err != nil {
-		g.channel.Close(err)
-	}
-	return err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/oriel-hpc/oriel/internal/engine"
 	"github.com/oriel-hpc/oriel/internal/fault"
@@ -70,25 +71,34 @@ func Join(ctx context.Context, launcher launch.Job, c *engine.Context) (_ *Group
 func (j *Job) notice(n launch.Notice) {
 	switch {
 	case n.Aborted:
-		j.worker.Stop(fault.Rank(n.Rank, "it aborted the job: %s", n.Cause))
+		j.worker.Abort(fault.Rank(n.Rank, "rank %d aborted the job: %s", n.Rank, n.Cause))
 	case j.world.CheckRank(n.Rank) == nil:
 		j.worker.Rank(n.Rank).Fail(fault.Rank(n.Rank, "%s", n.Cause))
 	}
 }
 
 // Abort makes every call in the whole job fail with cause from now on.
-func (j *Job) Abort(cause error) {
+func (j *Job) Abort(cause error) { j.abort(j.world.rank, cause) }
+
+// abort blames a rank, which need not be this one.
+func (j *Job) abort(rank int, cause error) {
 	if j.worker.Err() != nil {
 		return
 	}
+	// The ranks hear first, so that none takes this one's leaving for the cause.
+	j.worker.Abort(&status.Error{Rank: rank, Err: fmt.Errorf("%w: rank %d aborted the job: %w", status.ErrPeerFailed, j.world.rank, cause)})
 	j.launcher.Abort(cause.Error())
-	j.worker.Stop(&status.Error{Rank: j.world.rank, Err: fmt.Errorf("%w: it aborted the job: %w", status.ErrPeerFailed, cause)})
 }
 
 // Close waits for the other ranks to call it too, and releases everything. A
 // second call does nothing.
 func (j *Job) Close(ctx context.Context) (err error) {
 	j.closing.Do(func() {
+		timeout := j.context.Settings().TeardownTimeout
+		late := time.AfterFunc(timeout, func() { j.spawn(func() { j.abortIfLate(timeout) }) })
+		defer late.Stop()
+		_ = j.worker.Flush(ctx) // a window's own flush reports its failed writes, and the barrier a failed rank
+		j.worker.Leaving()
 		err = j.world.lastBarrier(ctx)
 		if releaseErr := j.release(ctx); err == nil {
 			err = releaseErr

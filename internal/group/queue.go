@@ -85,7 +85,7 @@ func (g *Group) awaitQueue(ctx context.Context) error {
 		select {
 		case <-drained:
 		case <-ctx.Done():
-			g.channel.Close(ctx.Err())
+			g.channel.Break(ctx.Err())
 			<-drained
 		}
 	}

@@ -127,9 +127,9 @@ func (g *Group) Close(ctx context.Context) (err error) {
 }
 
 func (g *Group) lastBarrier(ctx context.Context) error {
-	if err := g.Begin(ctx); err != nil {
-		return err
+	err := g.Begin(ctx)
+	if err == nil {
+		defer g.End()
 	}
-	defer g.End()
-	return g.Barrier(ctx, Close)
+	return g.Last(ctx, Close, err)
 }

@@ -31,7 +31,8 @@ var sentinels = [...]error{
 	status.ErrTruncated, status.ErrUnavailable, status.ErrLimit, status.ErrClosed,
 }
 
-const codePeerFailed = CodeWithdrawn + 1
+// CodePeerFailed is the first code of a sentinel.
+const CodePeerFailed = CodeWithdrawn + 1
 
 // EncodeError gives the kind and text of an error. One of no known kind is, to
 // whoever hears of it, a failure of the peer.
@@ -43,13 +44,13 @@ func EncodeError(err error) (Code, []byte) {
 			return Code(code), text
 		}
 	}
-	return codePeerFailed, text
+	return CodePeerFailed, text
 }
 
 // DecodeError makes an error with the text and kind that EncodeError gave.
 func DecodeError(code Code, text []byte) error {
 	if code == CodeOK || int(code) >= len(sentinels) {
-		code = codePeerFailed
+		code = CodePeerFailed
 	}
 	return &remoteError{sentinels[code], string(text[:min(len(text), MaxText)])}
 }

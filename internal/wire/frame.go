@@ -34,6 +34,12 @@ const (
 	Vacated                  // the lock of region Target was left in mapped memory
 	Detached                 // what was attached to region Target at Offset has gone; it is replied to
 	Revoke                   // region Target must no longer be reached natively; it is replied to
+	Ping                     // say something
+	Pong                     // something
+	Failed                   // rank Target less one has failed; the payload says how
+	Abort                    // the job is at an end, through rank Target less one
+	RollCall                 // reply with how many collectives of channel Target have begun
+	GiveUp                   // collective number Offset of channel ID cannot finish; the rest is as in a Reply
 	Bye                      // nothing follows
 
 	// Messages with tag Offset on channel Target. Kind is their Class.

@@ -97,7 +97,7 @@ func (w *window) free(ctx context.Context) error {
 		if err := cmp.Or(w.checkUnlocked(), w.checkClosed()); err != nil && w.usable() == nil {
 			return err
 		}
-		// A group that is broken cannot wait for the others, but is freed all the same.
+		// A group that is broken is freed all the same.
 		broken := w.group.Begin(ctx)
 		if broken == nil {
 			defer w.group.End()
@@ -114,9 +114,7 @@ func (w *window) free(ctx context.Context) error {
 				r.Abandon() // the barrier tells the others that this rank has finished
 			}
 		}
-		if broken == nil {
-			broken = w.group.Barrier(ctx, group.Free)
-		}
+		broken = w.group.Last(ctx, group.Free, broken)
 		w.release(remotes, broken == nil)
 		return cmp.Or(broken, err)
 	})

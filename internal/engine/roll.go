@@ -1,0 +1,117 @@
+package engine
+
+import (
+	"context"
+	"encoding/binary"
+	"math"
+	"sync/atomic"
+	"time"
+
+	uatomic "go.uber.org/atomic"
+
+	"github.com/oriel-hpc/oriel/internal/wire"
+)
+
+// A roll is how far a rank has come in a channel's collectives. The engine tells
+// whoever asks, so a rank that is late can be named while it computes.
+type roll struct {
+	entered  atomic.Uint64 // collectives begun
+	leaving  atomic.Bool   // it has made its last call
+	breakAt  atomic.Uint64 // the first collective that another rank has given up, or 0
+	breakErr uatomic.Error
+
+	// These are under the progress lock.
+	members []int
+	doom    *time.Timer
+}
+
+// Left is the progress of a rank that has made its last call, or is closing the job.
+const Left = math.MaxUint64
+
+// Enrol says that c carries the collectives of these ranks, and so breaks when one fails.
+func (c *Channel) Enrol(members []int) {
+	c.worker.lock()
+	defer c.worker.unlock()
+	c.members = members
+	c.breakIfDoomed()
+}
+
+// Enter begins a collective, unless another rank has given it up.
+func (c *Channel) Enter() error {
+	if n, at := c.entered.Add(1), c.breakAt.Load(); at != 0 && n >= at {
+		c.Break(c.breakErr.Load())
+		return c.Err()
+	}
+	return nil
+}
+
+// Entered is the number of the collective that was begun last.
+func (c *Channel) Entered() uint64 { return c.entered.Load() }
+
+// Leaving says that this rank has made its last call on c.
+func (c *Channel) Leaving() { c.leaving.Store(true) }
+
+// Leaving says that this rank has made its last call on every channel.
+func (w *Worker) Leaving() { w.leaving.Store(true) }
+
+// Break is Close that goes on answering for the roll.
+func (c *Channel) Break(err error) {
+	c.worker.lock()
+	defer c.worker.unlock()
+	c.fail(err)
+}
+
+// GiveUp tells a rank that the collective that was begun last cannot finish.
+// Earlier ones still can, since this rank has sent all that they need.
+func (c *Channel) GiveUp(to Envelope, err error) {
+	h, text := errorReply(0, int(c.Entered()), err)
+	h.Type, h.ID = wire.GiveUp, to.Channel
+	to.To.tell(h, text)
+}
+
+func (e *Endpoint) onGiveUp(h *wire.Header, text []byte) {
+	c := e.worker.channels[h.ID]
+	if c == nil || c.class != wire.ClassCollective || e.rank < 0 || h.Offset == 0 {
+		return
+	}
+	if at := c.breakAt.Load(); at == 0 || h.Offset < at {
+		c.breakErr.Store(e.decodeError(h, text))
+		c.breakAt.Store(h.Offset)
+	}
+	if c.entered.Load() >= h.Offset {
+		c.fail(c.breakErr.Load())
+	}
+}
+
+func (e *Endpoint) onRollCall(h *wire.Header) {
+	progress := uint64(Left)
+	if c := e.worker.channels[h.Target]; c != nil && !c.leaving.Load() && !e.worker.leaving.Load() {
+		progress = c.entered.Load()
+	}
+	e.answer(h.ID, 1, binary.LittleEndian.AppendUint64(nil, progress))
+}
+
+// CallRoll returns how many collectives each of some ranks has begun: Left for
+// one that has ended, and 0 for one that has not answered when ctx ends.
+func (w *Worker) CallRoll(ctx context.Context, ranks []Envelope) []uint64 {
+	ops := make([]*op, len(ranks))
+	for i, env := range ranks {
+		env.To.Dial()
+		o := w.newOp(false)
+		o.head, o.dst = wire.Header{Type: wire.RollCall, Target: env.Channel}, o.stage(8)
+		if err := env.To.ask(o); err != nil {
+			o.complete(err)
+		}
+		ops[i] = o
+	}
+	progress := make([]uint64, len(ranks))
+	for i, o := range ops {
+		if err := o.wait(ctx); err == nil {
+			progress[i] = binary.LittleEndian.Uint64(o.dst)
+			_ = o.release(nil)
+		} else if ranks[i].To.Err() != nil {
+			progress[i] = Left
+		}
+	}
+	return progress
+}

@@ -1,0 +1,141 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// rollCallTime is how long a rank that gives up waits to learn who was missing.
+const rollCallTime = 300 * time.Millisecond
+
+// breakOn passes on the result of a step. If that failed, the ranks are out of
+// step, so it ends the group's collectives here and on the others. That lets go
+// of their buffers too.
+func (g *Group) breakOn(err error) error {
+	if err == nil {
+		return nil
+	}
+	return g.giveUp(err)
+}
+
+func (g *Group) giveUp(err error) error {
+	if g.gaveUp != nil {
+		return g.gaveUp
+	}
+	told := err
+	switch {
+	case g.Worker().Err() != nil:
+		return err
+	case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled):
+		err = g.nameMissing(err)
+		told = fault.Rank(g.members[g.rank], "it gave up the collective: %v", errors.Unwrap(err))
+	case errors.Is(err, status.ErrPeerFailed) && errors.Is(err, status.ErrClosed):
+		// A rank that has left may have done so because another failed.
+		if cause := g.Worker().FirstFailure(g.members); cause != nil {
+			err, told = cause, cause
+		}
+	}
+	g.gaveUp = err
+	g.channel.Break(err)
+	for rank := range g.members {
+		if env := g.envelope(rank, 0); rank != g.rank && env.To.Up() {
+			g.channel.GiveUp(env, told)
+		}
+	}
+	return err
+}
+
+// nameMissing adds to a context's error the ranks that have not begun this collective.
+func (g *Group) nameMissing(err error) error {
+	cause := context.Canceled
+	if errors.Is(err, context.DeadlineExceeded) {
+		cause = context.DeadlineExceeded
+	}
+	missing := g.behind(g.others(), g.channel.Entered())
+	if len(missing) == 0 {
+		return &status.Error{Rank: -1, Err: fmt.Errorf("%w: all ranks had arrived", cause)}
+	}
+	return &status.Error{Rank: g.members[missing[0]], Err: fmt.Errorf("%w: %s had not arrived", cause, g.name(missing))}
+}
+
+func (g *Group) others() []int {
+	var ranks []int
+	for rank := range g.members {
+		if rank != g.rank {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+// behind returns those of some ranks that do not soon say that they have come so far.
+func (g *Group) behind(ranks []int, progress uint64) (missing []int) {
+	ctx, cancel := context.WithTimeout(context.Background(), rollCallTime)
+	defer cancel()
+	asked := make([]engine.Envelope, len(ranks))
+	for i, rank := range ranks {
+		asked[i] = g.envelope(rank, 0)
+	}
+	for i, answer := range g.Worker().CallRoll(ctx, asked) {
+		if answer < progress {
+			missing = append(missing, ranks[i])
+		}
+	}
+	return missing
+}
+
+// name lists ranks by their numbers in the job.
+func (g *Group) name(ranks []int) string {
+	const most = 32
+	var numbers []string
+	for _, rank := range ranks[:min(len(ranks), most)] {
+		numbers = append(numbers, "rank "+strconv.Itoa(g.members[rank]))
+	}
+	if len(ranks) > most {
+		numbers = append(numbers, fmt.Sprint("and ", len(ranks)-most, " more"))
+	}
+	return strings.Join(numbers, ", ")
+}
+
+// Last is the barrier of a group's last call, which follows Begin with its
+// result. If the group is broken it returns the cause, but only once every rank
+// that lives has made its last call too, since they may still use this one's memory.
+func (g *Group) Last(ctx context.Context, kind Kind, broken error) error {
+	g.channel.Leaving()
+	if broken == nil {
+		broken = g.Barrier(ctx, kind)
+	}
+	if broken == nil || errors.Is(broken, status.ErrMismatch) || errors.Is(broken, ErrOverlap) {
+		return broken
+	}
+	awaited := g.others()
+	for pause := time.Millisecond; len(awaited) > 0 && ctx.Err() == nil && g.Worker().Err() == nil; pause = min(2*pause, 100*time.Millisecond) {
+		if awaited = g.behind(awaited, engine.Left); len(awaited) > 0 {
+			select {
+			case <-ctx.Done():
+			case <-time.After(pause):
+			}
+		}
+	}
+	return broken
+}
+
+// abortIfLate ends a job whose ranks have not all come to close it. A barrier
+// cannot be called off on one rank alone, so it cancels nothing.
+func (j *Job) abortIfLate(waited time.Duration) {
+	g := j.world
+	missing := slices.DeleteFunc(g.behind(g.others(), engine.Left), func(rank int) bool { return g.Endpoint(rank).Err() != nil })
+	if len(missing) > 0 {
+		j.abort(missing[0], fmt.Errorf("%s had not called Close after %v: if that is no mistake, raise ORIEL_TEARDOWN_TIMEOUT",
+			g.name(missing), waited))
+	}
+}
