@@ -37,7 +37,7 @@ func Join(ctx context.Context, launcher launch.Job, c *engine.Context) (_ *Group
 			if !errors.Is(err, status.ErrPeerFailed) {
 				launcher.Abort(err.Error())
 			}
-			err = errors.Join(err, j.release(ctx))
+			_ = j.release(ctx) // joined to err, its error would hide the rank at fault
 		}
 	}()
 	j.worker, err = c.NewWorker(engine.WorkerOptions{Job: &engine.Job{

@@ -1,0 +1,76 @@
+package failure
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/handshake"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/tests/internal/jobtest"
+	"github.com/oriel-hpc/oriel/ucp"
+	"github.com/oriel-hpc/oriel/ucs/status"
+	"github.com/oriel-hpc/oriel/worker"
+)
+
+func TestStrangersAreDroppedAndClientsStillServed(t *testing.T) {
+	const secret = "open sesame"
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	u, err := ucp.NewContext(append(jobtest.TCP.Options(0), ucp.WithSetting("SECRET", secret), ucp.WithSetting("PEER_TIMEOUT", "1s"))...)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, u.Close(ctx)) }()
+	newWorker := func() *worker.Worker {
+		w, err := u.NewWorker()
+		require.NoError(t, err)
+		return w
+	}
+	listener, err := newWorker().Listen(ctx, "127.0.0.1:0")
+	require.NoError(t, err)
+	connect := func(says []byte) net.Conn {
+		c, err := net.Dial("tcp", listener.Addr().String())
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = c.Close() })
+		require.NoError(t, c.SetDeadline(time.Now().Add(10*time.Second)))
+		_, err = c.Write(says)
+		require.NoError(t, err)
+		return c
+	}
+
+	me, anyone := wire.Peer{Job: 1, Rank: -1}, wire.Peer{Rank: -2}
+	wrong, overheard := connect(nil), connect(nil)
+	require.ErrorIs(t, handshake.Dial(wrong, []byte("guess"), me, anyone), status.ErrInvalid)
+	var recording bytes.Buffer
+	require.NoError(t, handshake.Dial(struct {
+		io.Reader
+		io.Writer
+	}{overheard, io.MultiWriter(overheard, &recording)}, []byte(secret), me, anyone))
+	require.NoError(t, wire.WriteNote(&recording, 1, []byte("replayed")))
+	strangers := []net.Conn{wrong, connect(recording.Bytes()), connect([]byte("GET / HTTP/1.1\r\nHost: oriel\r\n\r\n"))}
+	for range engine.MaxStrangers + 1 {
+		strangers = append(strangers, connect(nil))
+	}
+
+	dialed, client := make(chan error, 1), newWorker()
+	go func() {
+		_, err := client.Dial(ctx, listener.Addr().String(), worker.WithGreeting([]byte("real")))
+		dialed <- err
+	}()
+	request, err := listener.Next(ctx)
+	require.NoError(t, err)
+	require.Equal(t, "real", string(request.Greeting()))
+	_, err = request.Accept(ctx)
+	require.NoError(t, err)
+	require.NoError(t, <-dialed)
+	for _, c := range strangers {
+		_, err := io.Copy(io.Discard, c)
+		require.NotErrorIs(t, err, os.ErrDeadlineExceeded)
+	}
+}
