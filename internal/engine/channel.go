@@ -108,8 +108,16 @@ func (c *Channel) fail(err error) {
 	defer c.mu.Unlock()
 	for m := range c.messages.All() {
 		c.messages.Remove(m)
-		m.Value.dismiss(errChannelClosed)
+		m.Value.dismiss(c.refusal())
 	}
+}
+
+// refusal is what a sender to c is told once c has failed, or is gone and so nil.
+func (c *Channel) refusal() error {
+	if c != nil && c.class == wire.ClassCollective {
+		return c.Err() // its cause is the sender's too
+	}
+	return errChannelClosed
 }
 
 var errChannelClosed = fmt.Errorf("%w: the receiver's communicator has been closed", status.ErrClosed)

@@ -36,6 +36,7 @@ type Endpoint struct {
 
 	in      inbox // under the progress lock
 	hungUp  bool  // under the progress lock: the peer ended the connection
+	heard   bool  // likewise: it has sent something
 	ledgers [wire.Classes]ledger
 
 	mu sync.Mutex
@@ -102,6 +103,9 @@ func (e *Endpoint) attach(conn transport.Conn, name string) {
 	if err := w.watch(e); err != nil {
 		e.end(e.Blame(err))
 		return
+	}
+	for _, failed := range w.failures {
+		e.tellNews(wire.Failed, failed.Err())
 	}
 	e.up.Store(true)
 	w.signal(&e.event)

@@ -40,12 +40,18 @@ func (w *Worker) actOnNews() {
 }
 
 func (w *Worker) spread(t wire.Type, err error) {
-	h, text := errorReply(0, 0, err)
-	h.Type = t
 	for _, e := range w.allEndpoints() {
-		if e.rank >= 0 && e != w.self && e.Up() {
-			e.tell(h, text)
+		if e.Up() {
+			e.tellNews(t, err)
 		}
+	}
+}
+
+func (e *Endpoint) tellNews(t wire.Type, err error) {
+	if e.rank >= 0 && e != e.worker.self {
+		h, text := errorReply(0, 0, err)
+		h.Type = t
+		e.tell(h, text)
 	}
 }
 
@@ -75,10 +81,12 @@ func (e *Endpoint) onRankFailure() {
 	if e.rank < 0 || w.Err() != nil || !e.failed() {
 		return
 	}
-	// A dial that failed may be this side's trouble alone.
-	if _, dialed := errors.AsType[*routeError](e.Err()); !dialed {
-		w.spread(wire.Failed, e.Err())
+	// A dial that failed may be this side's trouble alone, and a peer that hung up
+	// before a word may have been closing. Only the calls that need them fail.
+	if _, dialed := errors.AsType[*routeError](e.Err()); dialed || e.hungUp && !e.heard {
+		return
 	}
+	w.spread(wire.Failed, e.Err())
 	w.failures = append(w.failures, e)
 	for _, c := range w.channels {
 		c.breakIfDoomed()

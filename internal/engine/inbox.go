@@ -49,7 +49,7 @@ func (e *Endpoint) receive() bool {
 	if len(b) == 0 {
 		return false
 	}
-	e.in.silent = 0
+	e.in.silent, e.heard = 0, true
 	err = e.feed(b)
 	e.writeAnswers()
 	if len(e.worker.news) > 0 {

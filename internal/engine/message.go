@@ -117,7 +117,7 @@ func (e *Endpoint) onMessage(h *wire.Header, payload []byte) error {
 	}
 	c := e.worker.channels[h.Target]
 	if c == nil || c.Err() != nil {
-		e.newMessage(nil, h, nil, size).dismiss(errChannelClosed)
+		e.newMessage(nil, h, nil, size).dismiss(c.refusal())
 		return nil
 	}
 	c.mu.Lock()

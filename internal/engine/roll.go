@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"math"
 	"sync/atomic"
 	"time"
@@ -10,6 +11,7 @@ import (
 	uatomic "go.uber.org/atomic"
 
 	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
 // A roll is how far a rank has come in a channel's collectives. The engine tells
@@ -109,7 +111,7 @@ func (w *Worker) CallRoll(ctx context.Context, ranks []Envelope) []uint64 {
 		if err := o.wait(ctx); err == nil {
 			progress[i] = binary.LittleEndian.Uint64(o.dst)
 			_ = o.release(nil)
-		} else if ranks[i].To.Err() != nil {
+		} else if ranks[i].To.Err() != nil || errors.Is(err, status.ErrClosed) {
 			progress[i] = Left
 		}
 	}

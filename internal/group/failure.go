@@ -34,6 +34,7 @@ func (g *Group) giveUp(err error) error {
 	told := err
 	switch {
 	case g.Worker().Err() != nil:
+		g.channel.Break(err) // this waits until the worker has let go of the buffers
 		return err
 	case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled):
 		err = g.nameMissing(err)
@@ -45,12 +46,15 @@ func (g *Group) giveUp(err error) error {
 		}
 	}
 	g.gaveUp = err
-	g.channel.Break(err)
 	for rank := range g.members {
-		if env := g.envelope(rank, 0); rank != g.rank && env.To.Up() {
+		// A partner in the agreement would wait for this rank, connected or not.
+		partner := slices.ContainsFunc(g.plan, func(s step) bool { return s.to == rank || s.from == rank })
+		if env := g.envelope(rank, 0); rank != g.rank && (partner || env.To.Up()) {
+			env.To.Dial()
 			g.channel.GiveUp(env, told)
 		}
 	}
+	g.channel.Break(err)
 	return err
 }
 
@@ -134,7 +138,7 @@ func (g *Group) Last(ctx context.Context, kind Kind, broken error) error {
 func (j *Job) abortIfLate(waited time.Duration) {
 	g := j.world
 	missing := slices.DeleteFunc(g.behind(g.others(), engine.Left), func(rank int) bool { return g.Endpoint(rank).Err() != nil })
-	if len(missing) > 0 {
+	if len(missing) > 0 && !j.isClosed() {
 		j.abort(missing[0], fmt.Errorf("%s had not called Close after %v: if that is no mistake, raise ORIEL_TEARDOWN_TIMEOUT",
 			g.name(missing), waited))
 	}

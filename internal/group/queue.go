@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -86,7 +87,10 @@ func (g *Group) awaitQueue(ctx context.Context) error {
 		case <-drained:
 		case <-ctx.Done():
 			g.channel.Break(ctx.Err())
-			<-drained
+			if <-drained; g.gaveUp == nil && !errors.Is(g.channel.Err(), errLeft) {
+				_ = g.channel.Enter() // no collective was under way, so it is the next that is given up
+				return g.giveUp(ctx.Err())
+			}
 		}
 	}
 	return g.channel.Err()
