@@ -24,6 +24,12 @@ func (w *Window[T]) Accumulate(ctx context.Context, target, offset int, src []T,
 // before. With [reduce.NoOp] it is an atomic load, which fails once ctx has
 // ended, so that a loop that polls with it ends too.
 func (w *Window[T]) FetchAndOp(ctx context.Context, target, offset int, v T, op reduce.Op) (old T, err error) {
+	if op == reduce.Sum && (w.fastKind == kernel.Int64 || w.fastKind == kernel.Uint64) {
+		if was, ok := w.fetchAdd(target, offset, *asWord(&v)); ok {
+			*asWord(&old) = was
+			return old, nil
+		}
+	}
 	err = w.fetchAndOp(ctx, target, offset, bytesAt(&old), bytesAt(&v), op)
 	return old, err
 }
@@ -136,6 +142,23 @@ func (v *view) accumulate(ctx context.Context, target, offset int, src []byte, o
 		}
 	}
 	return v.do(ctx, "accumulate", target, access{wire.Accumulate, offset, op}, nil, src)
+}
+
+// fetchAdd is fetchAndOp for a counter, the commonest use, with its operands in registers.
+func (v *view) fetchAdd(target, offset int, delta uint64) (old uint64, ok bool) {
+	r := v.remote(target)
+	if r == nil || uint(offset) >= r.Direct()/8 {
+		return 0, false
+	}
+	at := uint(offset) * 8
+	stripe, counter := r.Stripe(at), wordAt(r.Base(), at)
+	if !stripe.TryLock(r.Holder()) {
+		return 0, false
+	}
+	old = *counter
+	*counter = old + delta
+	stripe.Unlock()
+	return old, r.Direct() != 0
 }
 
 func (v *view) fetchAndOp(ctx context.Context, target, offset int, old, src []byte, op reduce.Op) error {

@@ -48,3 +48,9 @@ func span(base unsafe.Pointer, at uint, n int) []byte {
 func word(b []byte) *[8]byte { return (*[8]byte)(unsafe.Pointer(unsafe.SliceData(b))) }
 
 func typeName[T any]() string { return reflect.TypeFor[T]().String() }
+
+// asWord is for a T that the caller knows to be a 64-bit integer.
+func asWord[T any](p *T) *uint64 { return (*uint64)(unsafe.Pointer(p)) }
+
+// wordAt is a mapped 64-bit integer whose range the caller has checked.
+func wordAt(base unsafe.Pointer, at uint) *uint64 { return (*uint64)(unsafe.Add(base, at)) }
