@@ -21,7 +21,7 @@ type Rights struct {
 	Atomics   bool // the memory is held by Loopback.Hold, and the peer may use that device's atomics
 }
 
-// An Exposure is memory that is open to a peer.
+// An Exposure is memory that is open to a peer. It keeps that memory from being collected.
 type Exposure interface {
 	// Key is what the peer passes to Reach, in at most 64 bytes.
 	Key() []byte

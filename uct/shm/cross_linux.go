@@ -44,13 +44,14 @@ func (c *conn) Expose(mem []byte, rights transport.Rights) (transport.Exposure, 
 		CookieAt: uint64(uintptr(unsafe.Pointer(cookie()))),
 		Cookie:   *cookie(),
 	})
-	return crossExposure(key), nil
+	return &crossExposure{key, mem}, nil
 }
 
-type crossExposure []byte
+// A crossExposure holds its memory, since the collector cannot see the address in the key.
+type crossExposure struct{ key, mem []byte }
 
-func (x crossExposure) Key() []byte { return x }
-func (crossExposure) Close() error  { return nil }
+func (x *crossExposure) Key() []byte { return x.key }
+func (*crossExposure) Close() error  { return nil }
 
 func (c *conn) Reach(encoded []byte, _ int) (transport.Memory, error) {
 	if !c.crossMemory {

@@ -2,8 +2,10 @@ package transporttest
 
 import (
 	"bytes"
+	"runtime"
 	"slices"
 	"testing"
+	"weak"
 
 	"github.com/stretchr/testify/require"
 
@@ -16,6 +18,7 @@ func RunAccess(t *testing.T, construct Constructor) {
 	run(t, construct, []test{
 		{"AnySize", testAnySize},
 		{"InOrder", testInOrder},
+		{"KeepsMemory", testKeepsMemory},
 		{"BadKey", testBadKey},
 		{"ExposedTwice", testExposedTwice},
 	})
@@ -170,6 +173,15 @@ func testInOrder(t *testing.T, tr transport.Transport) {
 	for i := range got {
 		require.True(t, bytes.HasPrefix(source[i:], got[i]), "read %d did not see the write before it", i)
 	}
+}
+
+func testKeepsMemory(t *testing.T, tr transport.Transport) {
+	a, b := Pair(t, tr)
+	mem := make([]byte, 20_000)
+	watch := weak.Make(&mem[0])
+	Reach(t, a, b, mem, transport.Rights{})
+	runtime.GC()
+	require.NotNil(t, watch.Value(), "memory that a peer may write has been collected")
 }
 
 func testBadKey(t *testing.T, tr transport.Transport) {
