@@ -113,13 +113,6 @@ func (e *Endpoint) attach(conn transport.Conn, name string) {
 	w.context.settings.Log.Debug("connected", "rank", w.peer.Rank, "peer", e.peer.Rank, "transport", name)
 }
 
-// Fail ends e with err, after taking in what its peer had already sent.
-func (e *Endpoint) Fail(err error) {
-	e.worker.lock()
-	defer e.worker.unlock()
-	e.drainAndEnd(err)
-}
-
 func (e *Endpoint) drainAndEnd(err error) {
 	for range wire.Allowance[wire.ClassWindow] / wire.HeaderSize {
 		if e.conn == nil || !e.receive() {

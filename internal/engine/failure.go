@@ -34,7 +34,7 @@ func (w *Worker) actOnNews() {
 		if w.news = w.news[1:]; n.abort {
 			w.abort(n.err)
 		} else if n.err.Rank != w.job.Rank {
-			w.Rank(n.err.Rank).drainAndEnd(n.err)
+			w.Rank(n.err.Rank).declareFailed(n.err)
 		}
 	}
 }
@@ -84,6 +84,29 @@ func (e *Endpoint) onRankFailure() {
 	// A dial that failed may be this side's trouble alone, and a peer that hung up
 	// before a word may have been closing. Only the calls that need them fail.
 	if _, dialed := errors.AsType[*routeError](e.Err()); dialed || e.hungUp && !e.heard {
+		return
+	}
+	e.recordFailure()
+}
+
+// Fail ends a rank's endpoint with err, after taking in what the rank had already sent.
+func (e *Endpoint) Fail(err error) {
+	e.worker.lock()
+	defer e.worker.unlock()
+	e.declareFailed(err)
+}
+
+// declareFailed acts on word that a rank has failed. That also settles the
+// doubt about an endpoint that had ended without its rank being held to have failed.
+func (e *Endpoint) declareFailed(err error) {
+	if e.drainAndEnd(err); e.worker.Err() == nil && !errors.Is(e.Err(), status.ErrClosed) {
+		e.recordFailure()
+	}
+}
+
+func (e *Endpoint) recordFailure() {
+	w := e.worker
+	if slices.Contains(w.failures, e) {
 		return
 	}
 	w.spread(wire.Failed, e.Err())

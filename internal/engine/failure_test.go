@@ -1,0 +1,41 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
+	"github.com/oriel-hpc/oriel/ucs/threadmode"
+)
+
+// A rank that dies while it is being dialed first shows as a dial that failed,
+// which proves nothing. The word that follows must still end its collectives.
+func TestFailureAfterFailedDial(t *testing.T) {
+	settings, err := config.Load(nil)
+	require.NoError(t, err)
+	c := NewContext(threadmode.LevelMultiple, settings, nil, nil)
+	defer func() { require.NoError(t, c.Close(context.Background())) }()
+	w, err := c.NewWorker(WorkerOptions{Job: &Job{ID: 1, Size: 2, Address: func(context.Context, int) ([]byte, error) {
+		return (&wire.Address{Peer: wire.Peer{Job: 1, Rank: 1}}).Encode(), nil
+	}}})
+	require.NoError(t, err)
+	channel := w.NewChannel(wire.ClassCollective)
+	channel.Enrol([]int{0, 1})
+	require.Error(t, w.Rank(1).Ready(t.Context()))
+	require.NoError(t, w.FirstFailure([]int{1}))
+
+	w.Rank(1).Fail(fault.Rank(1, "killed"))
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	_, err = channel.Recv(ctx, Receive{From: w.Rank(0)}, nil)
+	named, _ := errors.AsType[*status.Error](err)
+	require.NotErrorIs(t, err, context.DeadlineExceeded)
+	require.Equal(t, 1, named.Rank)
+}
