@@ -61,7 +61,7 @@ func Join(ctx context.Context, launcher launch.Job, c *engine.Context) (_ *Group
 			return nil, err
 		}
 	}
-	if err := launcher.Publish(ctx, address); err != nil {
+	if err := launcher.Publish(ctx, address, c.Settings().PeerTimeout); err != nil {
 		return nil, err
 	}
 	launcher.Watch(j.notice)

@@ -2,7 +2,10 @@
 // process's place, and exchanges addresses with the other ranks.
 package launch
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // Identity is a rank's place in its job.
 type Identity struct {
@@ -27,7 +30,8 @@ type Job interface {
 	// Publish offers this rank's address and returns once every rank has
 	// offered its own. If one fails or ends first, the error is a *status.Error
 	// with that rank, which wraps status.ErrPeerFailed and gives the cause.
-	Publish(ctx context.Context, address []byte) error
+	// A rank that is seen to be stopped for as long as patience has failed.
+	Publish(ctx context.Context, address []byte, patience time.Duration) error
 
 	// Address fetches what a rank published.
 	Address(ctx context.Context, rank int) ([]byte, error)

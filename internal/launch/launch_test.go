@@ -33,7 +33,7 @@ func addressOf(rank int) []byte { return fmt.Appendf(nil, "\x00\xff\n%d", rank) 
 func publishAll(t *testing.T, jobs []Job) {
 	var wg sync.WaitGroup
 	for rank, job := range jobs {
-		wg.Go(func() { assert.NoError(t, job.Publish(t.Context(), addressOf(rank))) })
+		wg.Go(func() { assert.NoError(t, job.Publish(t.Context(), addressOf(rank), 0)) })
 	}
 	wg.Wait()
 }
@@ -87,10 +87,10 @@ func TestPublishNamesTheRankThatFailed(t *testing.T) {
 		t.Run(cause, func(t *testing.T) {
 			jobs := local(t, 3)
 			early := make(chan error)
-			go func() { early <- jobs[0].Publish(t.Context(), nil) }()
+			go func() { early <- jobs[0].Publish(t.Context(), nil, 0) }()
 			fail(jobs[2])
 			requireBlames(t, <-early, 2, cause)
-			requireBlames(t, jobs[1].Publish(t.Context(), nil), 2, cause)
+			requireBlames(t, jobs[1].Publish(t.Context(), nil, 0), 2, cause)
 		})
 	}
 }
@@ -117,8 +117,8 @@ func TestNotices(t *testing.T) {
 func TestLargestMessagesFit(t *testing.T) {
 	job := local(t, 1)[0]
 	address := make([]byte, control.MaxAddress)
-	require.ErrorIs(t, job.Publish(t.Context(), append(address, 0)), status.ErrLimit)
-	require.NoError(t, job.Publish(t.Context(), address))
+	require.ErrorIs(t, job.Publish(t.Context(), append(address, 0), 0), status.ErrLimit)
+	require.NoError(t, job.Publish(t.Context(), address, 0))
 	got, err := job.Address(t.Context(), 0)
 	require.NoError(t, err)
 	assert.Equal(t, address, got)
@@ -136,12 +136,12 @@ func TestMisuse(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	require.ErrorIs(t, job.Publish(ctx, nil), context.Canceled)
-	require.ErrorIs(t, job.Publish(t.Context(), nil), status.ErrInvalid)
+	require.ErrorIs(t, job.Publish(ctx, nil, 0), context.Canceled)
+	require.ErrorIs(t, job.Publish(t.Context(), nil, 0), status.ErrInvalid)
 
 	require.NoError(t, job.Close())
 	job.Abort("too late")
-	require.ErrorIs(t, job.Publish(t.Context(), nil), status.ErrClosed)
+	require.ErrorIs(t, job.Publish(t.Context(), nil, 0), status.ErrClosed)
 }
 
 func TestJoinWithoutLauncher(t *testing.T) {
@@ -149,7 +149,7 @@ func TestJoinWithoutLauncher(t *testing.T) {
 	job, err := Join(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, 1, job.Identity().Size)
-	assert.NoError(t, job.Publish(t.Context(), nil))
+	assert.NoError(t, job.Publish(t.Context(), nil, 0))
 	assert.NoError(t, job.Close())
 }
 
@@ -225,6 +225,6 @@ func TestJoinWithBadLauncher(t *testing.T) {
 	job, err := joinWith(welcome(control.Version)) // and then it goes away
 	require.NoError(t, err)
 	assert.Contains(t, (<-watch(job)).Cause, "lost the launcher")
-	require.ErrorIs(t, job.Publish(t.Context(), nil), status.ErrPeerFailed)
+	require.ErrorIs(t, job.Publish(t.Context(), nil, 0), status.ErrPeerFailed)
 	require.NoError(t, job.Close())
 }

@@ -82,7 +82,7 @@ func greet(ctx context.Context, conn net.Conn) (*member, error) {
 
 func (m *member) Identity() Identity { return m.id }
 
-func (m *member) Publish(ctx context.Context, address []byte) error {
+func (m *member) Publish(ctx context.Context, address []byte, patience time.Duration) error {
 	var err error
 	switch {
 	case m.closed.Load():
@@ -92,7 +92,7 @@ func (m *member) Publish(ctx context.Context, address []byte) error {
 	case m.published.Swap(true):
 		err = fmt.Errorf("%w: this rank has already published one", status.ErrInvalid)
 	default:
-		m.send(&control.Message{Kind: control.Publish, Data: address})
+		m.send(&control.Message{Kind: control.Publish, Data: address, Patience: patience})
 		if err = m.await(ctx, m.settled); err == nil {
 			return m.outcome
 		}

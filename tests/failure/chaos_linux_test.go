@@ -36,9 +36,7 @@ func TestChaos(t *testing.T) {
 			Phase:     phases[round%len(phases)],
 			Delay:     time.Duration(random.IntN(5000)) * time.Microsecond,
 		}
-		if p.Victim = random.IntN(p.Ranks); p.Phase == "init" {
-			p.Signal = syscall.SIGKILL // one that stops before it has joined is taken for a slow starter
-		}
+		p.Victim = random.IntN(p.Ranks)
 		t.Run(fmt.Sprint(round, "-", p.Phase), func(t *testing.T) {
 			t.Parallel()
 			p.run(t)

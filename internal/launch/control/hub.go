@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 )
 
 const (
@@ -20,6 +21,9 @@ type Observer interface {
 	// Lost reports a connection that ended without Leave, and returns the cause
 	// to give the other ranks. It may take a moment to find out.
 	Lost(rank int) string
+
+	// Stopped reports whether a signal has stopped a rank's process. It must not call the Hub.
+	Stopped(rank int) bool
 }
 
 // A Hub is the rendezvous of a fixed set of ranks. The k-th connection of each
@@ -138,7 +142,9 @@ func (h *Hub) handle(j *job, m *member, msg *Message) {
 	defer h.mu.Unlock()
 	switch msg.Kind {
 	case Publish:
-		j.publish(m.rank, msg.Data)
+		if j.publish(m.rank, msg.Data); j.outcome == nil && j.watch == nil && h.observer != nil && msg.Patience > 0 {
+			h.watchStopped(j, msg.Patience, map[int]int{})
+		}
 	case Fetch:
 		m.send(&Message{Kind: Address, Rank: msg.Rank, Data: j.addresses[msg.Rank]})
 	case Abort:
@@ -151,6 +157,28 @@ func (h *Hub) handle(j *job, m *member, msg *Message) {
 		m.aborted, j.aborted = true, true
 		j.announce(&Message{Kind: Aborted, Rank: m.rank, Cause: msg.Cause})
 	}
+}
+
+// stoppedLooks is how many looks in a row must find a rank stopped.
+const stoppedLooks = 16
+
+// watchStopped fails a job that waits in vain for a stopped rank, which nobody
+// can ping yet. One that runs may take as long as it likes to join.
+func (h *Hub) watchStopped(j *job, patience time.Duration, looks map[int]int) {
+	j.watch = time.AfterFunc(max(patience/stoppedLooks, time.Millisecond), func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		for rank := 0; rank < h.size && j.outcome == nil; rank++ {
+			if _, published := j.addresses[rank]; published || !h.observer.Stopped(rank) {
+				delete(looks, rank)
+			} else if looks[rank]++; looks[rank] > stoppedLooks {
+				j.settle(&Message{Kind: Failed, Rank: rank, Cause: fmt.Sprintf("it has been stopped for %v (ORIEL_PEER_TIMEOUT)", patience)})
+			}
+		}
+		if j.outcome == nil {
+			h.watchStopped(j, patience, looks)
+		}
+	})
 }
 
 // dismiss ends a membership. The notice is nil if the member left in good order.

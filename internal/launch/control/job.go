@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"io"
+	"time"
 )
 
 const secretSize = 32
@@ -15,8 +16,9 @@ type job struct {
 	secret    []byte
 	members   map[int]*member
 	addresses map[int][]byte
-	outcome   *Message   // Ready or Failed, once that is known
-	notices   []*Message // kept for those who join later
+	outcome   *Message    // Ready or Failed, once that is known
+	notices   []*Message  // kept for those who join later
+	watch     *time.Timer // for ranks that are stopped, until there is an outcome
 	aborted   bool
 	awaited   int // ranks that are members or may yet become so
 }

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
@@ -35,7 +36,7 @@ type Kind string
 // Messages from a rank.
 const (
 	Hello   Kind = "hello"   // Version; always first
-	Publish Kind = "publish" // Data
+	Publish Kind = "publish" // Data, Patience
 	Fetch   Kind = "fetch"   // Rank
 	Abort   Kind = "abort"   // Cause
 	Leave   Kind = "leave"   // always last
@@ -61,6 +62,9 @@ type Message struct {
 	Job     uint64 `json:"job,omitempty"`
 	Data    []byte `json:"data,omitempty"`
 	Cause   string `json:"cause,omitempty"`
+
+	// Patience is how long to wait for a rank that is stopped and has not published.
+	Patience time.Duration `json:"patience,omitempty"`
 }
 
 // Write sends m in a single call of w.Write.

@@ -1,7 +1,10 @@
 package host
 
 import (
+	"bytes"
+	"fmt"
 	"net"
+	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -32,4 +35,10 @@ func peerGroup(conn *net.UnixConn) (group int) {
 		}
 	})
 	return group
+}
+
+// isStopped reads a process's state, which follows the last parenthesis of its name.
+func isStopped(pid int) bool {
+	stat, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/stat")) // one that has gone is not stopped
+	return bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" T"))
 }

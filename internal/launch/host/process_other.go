@@ -13,3 +13,5 @@ func ownGroup() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true
 func executable() (string, error) { return os.Executable() }
 
 func peerGroup(*net.UnixConn) int { return 0 }
+
+func isStopped(int) bool { return false }

@@ -137,6 +137,8 @@ func (o observer) Aborted(id int, cause string) {
 	o.fail()
 }
 
+func (o observer) Stopped(id int) bool { return isStopped(o.ranks[id].pid) }
+
 func (o observer) Lost(id int) string {
 	r := o.ranks[id]
 	o.mu.Lock()

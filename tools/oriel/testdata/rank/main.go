@@ -62,7 +62,7 @@ func check(err error) {
 func join() launch.Job {
 	job, err := launch.Join(ctx)
 	check(err)
-	check(job.Publish(ctx, token(job.Identity())))
+	check(job.Publish(ctx, token(job.Identity()), 0))
 	return job
 }
 
