@@ -1,0 +1,260 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"log/slog"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/transport"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/threadmode"
+)
+
+// A puppet is a connection whose other end is the test.
+type puppet struct {
+	// These are under the progress lock.
+	piece  []byte
+	hungUp bool
+
+	mu      sync.Mutex
+	blocked bool // Send has no room
+	record  bool
+	sent    []byte
+}
+
+func (p *puppet) Send(bufs [][]byte) (n int, _ error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.blocked {
+		return 0, nil
+	}
+	for _, b := range bufs {
+		if n += len(b); p.record {
+			p.sent = append(p.sent, b...)
+		}
+	}
+	return n, nil
+}
+
+// Recv delivers pieces of even length in place where it can, so that both ways are taken.
+func (p *puppet) Recv(into []byte) ([]byte, error) {
+	b := p.piece
+	if len(b) == 0 && p.hungUp {
+		return nil, io.EOF
+	}
+	if len(into) > 0 && len(b)%2 == 0 {
+		b = into[:copy(into, b)]
+	}
+	p.piece = p.piece[len(b):]
+	return b, nil
+}
+
+func (p *puppet) block(blocked bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.blocked = blocked
+}
+
+func (p *puppet) startRecording() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.record = true
+}
+
+// A said is a frame that the worker has sent.
+type said struct {
+	wire.Header
+	payload []byte
+}
+
+// refusal is the error that f brings, if any.
+func (f said) refusal() error {
+	if f.Type == wire.Fault || f.Type == wire.Reply && wire.Code(f.Op) != wire.CodeOK {
+		return wire.DecodeError(wire.Code(f.Op), f.payload)
+	}
+	return nil
+}
+
+// take returns what has been recorded since the last call.
+func (p *puppet) take() (frames []said) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.sent) > 0 {
+		var f said
+		if err := f.Parse(p.sent); err != nil {
+			panic(err)
+		}
+		end := wire.HeaderSize + f.Payload()
+		f.payload, p.sent = p.sent[wire.HeaderSize:end], p.sent[end:]
+		frames = append(frames, f)
+	}
+	return frames
+}
+
+func (*puppet) Arm(bool) bool            { return true }
+func (*puppet) Notice()                  {}
+func (*puppet) Traits() transport.Traits { return transport.Traits{Descriptor: -1} }
+func (*puppet) Close() error             { return nil }
+
+// What a rig numbers its channels and regions, and where its memory lies.
+const (
+	userChannel       = 1
+	collectiveChannel = 4
+	windowRegion      = 5
+	readOnlyRegion    = 6
+	dynamicRegion     = 7
+
+	regionSize     = 2 * copyLimit // a reply of all of it is lent
+	attachedSize   = 64
+	firstAttached  = 8
+	secondAttached = firstAttached + attachedSize + 8
+
+	nonce     = 0x5eed
+	peerRank  = 1
+	guardSize = 64
+	fill      = 0xa5
+)
+
+// A rig is rank 0 of a job of three, whose rank 1 has proved the secret and is a puppet.
+type rig struct {
+	t          testing.TB
+	worker     *Worker
+	peer       *Endpoint
+	conn       *puppet
+	collective *Channel
+
+	window, readOnly, dynamic *Region
+
+	arena  []byte   // all memory that the worker is given lies in it, between guards
+	used   int      // of arena
+	frozen [][]byte // the parts of arena that nothing may write
+}
+
+func newRig(t testing.TB) *rig {
+	settings := &config.Settings{PeerTimeout: time.Hour, Log: slog.New(slog.DiscardHandler)}
+	w, err := NewContext(threadmode.LevelMultiple, settings, nil, nil).NewWorker(WorkerOptions{Job: &Job{
+		ID: 1, Size: 3,
+		Address: func(context.Context, int) ([]byte, error) { return nil, errors.New("no rank listens") },
+	}})
+	require.NoError(t, err)
+	r := &rig{t: t, worker: w, peer: w.Rank(peerRank), conn: new(puppet), arena: bytes.Repeat([]byte{fill}, 64<<10)}
+	members := []int{0, 1, 2}
+	r.collective = w.NewChannel(wire.ClassCollective)
+	r.collective.Enrol(members)
+	r.collective.Expect(members)
+	r.window = r.register(windowRegion, r.memory(regionSize), RegionOptions{Members: members})
+	r.readOnly = r.register(readOnlyRegion, r.constant(regionSize), RegionOptions{ReadOnly: true})
+	r.dynamic = r.register(dynamicRegion, nil, RegionOptions{Dynamic: true, Members: members})
+	for _, want := range []int{firstAttached, secondAttached} {
+		offset, err := r.dynamic.Attach(r.memory(attachedSize), 8)
+		require.NoError(t, err)
+		require.Equal(t, want, offset)
+	}
+	r.peer.claim()
+	r.peer.attach(r.conn, "puppet")
+	return r
+}
+
+func (r *rig) register(id uint32, mem []byte, opts RegionOptions) *Region {
+	region, err := r.worker.Register(mem, opts)
+	require.NoError(r.t, err)
+	require.Equal(r.t, id, region.key.Region)
+	region.key.Nonce = nonce
+	return region
+}
+
+// memory returns n bytes between guards. Its capacity runs on into them, so a
+// slice that is stretched too far does harm that can be seen.
+func (r *rig) memory(n int) []byte {
+	start := r.used + guardSize
+	r.frozen = append(r.frozen, r.arena[r.used:start])
+	r.used = start + n
+	return r.arena[start:r.used]
+}
+
+// constant returns memory that must not change.
+func (r *rig) constant(n int) []byte {
+	b := r.memory(n)
+	r.frozen = append(r.frozen, b)
+	return b
+}
+
+func untouched(b []byte) bool { return bytes.Count(b, []byte{fill}) == len(b) }
+
+func (r *rig) requireFrozenUntouched() {
+	for i, b := range append(r.frozen, r.arena[r.used:]) {
+		require.True(r.t, untouched(b), "part %d of the guards and read-only memory was written", i)
+	}
+}
+
+// deliver returns once the worker has read a piece and done all that it can.
+func (r *rig) deliver(piece []byte) {
+	r.worker.lock()
+	defer r.worker.unlock()
+	for r.conn.piece = piece; r.worker.turn(); {
+	}
+	r.conn.piece = nil
+}
+
+func (r *rig) hangUp() {
+	r.worker.lock()
+	r.conn.hungUp = true
+	r.worker.unlock()
+	r.deliver(nil)
+}
+
+func (r *rig) close() {
+	r.hangUp()
+	require.NoError(r.t, r.worker.Close(context.Background()))
+}
+
+// awaitRequests waits until the peer has been asked n things.
+func (r *rig) awaitRequests(n int) {
+	for asked := 0; asked < n; runtime.Gosched() {
+		r.peer.mu.Lock()
+		asked = len(r.peer.slots)
+		r.peer.mu.Unlock()
+	}
+}
+
+// remote is a region of the peer's, as if it had been granted.
+func (r *rig) remote(id uint32, size int, dynamic bool) *Remote {
+	remote := &Remote{endpoint: r.peer, key: wire.Key{Region: id}, size: size, dynamic: dynamic}
+	r.peer.mu.Lock()
+	r.peer.remotes[remote] = struct{}{}
+	r.peer.mu.Unlock()
+	remote.finishOpen(nil)
+	return remote
+}
+
+// frame encodes a frame. Its Length is that of the payload unless it is set.
+func frame(h wire.Header, payload ...[]byte) []byte {
+	body := bytes.Join(payload, nil)
+	if h.Length == 0 {
+		h.Length = uint32(len(body))
+	}
+	return append(h.Append(nil), body...)
+}
+
+func words(values ...uint64) (b []byte) {
+	for _, v := range values {
+		b = binary.LittleEndian.AppendUint64(b, v)
+	}
+	return b
+}
+
+// rows is the fixed part of a strided or listed request, with any stride at all.
+func rows(n, count, stride uint64) []byte { return words(n|count<<32, stride) }
+
+// ones is a payload that changes whatever it is put in or added to.
+func ones(n int) []byte { return bytes.Repeat([]byte{1}, n) }
