@@ -3,6 +3,7 @@ package engine
 import (
 	"fmt"
 	"math/bits"
+	"slices"
 	"sync"
 
 	uatomic "go.uber.org/atomic"
@@ -25,6 +26,7 @@ type Channel struct {
 	receives match.Receives[*op]
 	messages match.Messages[*message]
 	senders  []int // the only ranks that send to c, if that is known
+	witness  int   // the place in senders of the last rank seen to live, or at first of this one
 }
 
 // A message is one that has arrived, or been offered, and has no receive yet.
@@ -126,9 +128,8 @@ var errChannelClosed = fmt.Errorf("%w: the receiver's communicator has been clos
 func (c *Channel) failSource(e *Endpoint, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	deserted := c.deserted() != nil
 	for _, r := range c.receives.All() {
-		if e == nil || r.Source == e.number || deserted && r.Source == match.AnySource {
+		if e == nil || r.Source == e.number || r.Source == match.AnySource && c.deserted() != nil {
 			c.receives.Remove(r)
 			r.Value.complete(err)
 		}
@@ -140,22 +141,21 @@ func (c *Channel) failSource(e *Endpoint, err error) {
 func (c *Channel) Expect(ranks []int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.senders = ranks
+	c.senders, c.witness = ranks, slices.Index(ranks, c.worker.job.Rank)
 }
 
-// deserted is nil until all the other expected ranks have failed. The caller holds c.mu.
+// deserted is nil until all the other expected ranks have failed. Only a
+// connection tells of that, so it keeps one, to a rank that follows this one. The
+// caller holds c.mu.
 func (c *Channel) deserted() (err error) {
-	for _, rank := range c.senders {
-		if rank == c.worker.job.Rank {
-			continue
+	for range c.senders {
+		if e := c.worker.Rank(c.senders[c.witness]); e != c.worker.self {
+			if err = e.Err(); err == nil {
+				e.Dial()
+				return nil
+			}
 		}
-		e := c.worker.ranks[rank].Load()
-		if e == nil {
-			return nil
-		}
-		if err = e.Err(); err == nil {
-			return nil
-		}
+		c.witness = (c.witness + 1) % len(c.senders)
 	}
 	return err
 }

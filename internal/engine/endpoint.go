@@ -36,6 +36,7 @@ type Endpoint struct {
 
 	in      inbox // under the progress lock
 	hungUp  bool  // under the progress lock: the peer ended the connection
+	cutOff  bool  // likewise: a read failed
 	heard   bool  // likewise: it has sent something
 	ledgers [wire.Classes]ledger
 
@@ -90,6 +91,9 @@ func (e *Endpoint) attach(conn transport.Conn, name string) {
 	w := e.worker
 	w.lock()
 	defer w.unlock()
+	if w.parting.Load() {
+		e.end(e.Blame(errEndpointClosed)) // before a word, so that the peer takes it for no failure
+	}
 	if e.Err() != nil {
 		_ = conn.Close()
 		return

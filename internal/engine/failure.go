@@ -33,7 +33,10 @@ func (w *Worker) actOnNews() {
 		n := w.news[0]
 		if w.news = w.news[1:]; n.abort {
 			w.abort(n.err)
-		} else if n.err.Rank != w.job.Rank {
+		} else if n.err.Rank == w.job.Rank {
+			// The others will now hang up, which must not pass for their failure.
+			w.stop(n.err)
+		} else {
 			w.Rank(n.err.Rank).declareFailed(n.err)
 		}
 	}
@@ -83,7 +86,7 @@ func (e *Endpoint) onRankFailure() {
 	}
 	// A dial that failed may be this side's trouble alone, and a peer that hung up
 	// before a word may have been closing. Only the calls that need them fail.
-	if _, dialed := errors.AsType[*routeError](e.Err()); dialed || e.hungUp && !e.heard {
+	if _, dialed := errors.AsType[*routeError](e.Err()); dialed || e.cutOff && !e.heard {
 		return
 	}
 	e.recordFailure()
@@ -99,6 +102,9 @@ func (e *Endpoint) Fail(err error) {
 // declareFailed acts on word that a rank has failed. That also settles the
 // doubt about an endpoint that had ended without its rank being held to have failed.
 func (e *Endpoint) declareFailed(err error) {
+	if e.Up() {
+		e.tellNews(wire.Failed, err) // it may only have been stopped
+	}
 	if e.drainAndEnd(err); e.worker.Err() == nil && !errors.Is(e.Err(), status.ErrClosed) {
 		e.recordFailure()
 	}

@@ -15,17 +15,32 @@ import (
 	"github.com/oriel-hpc/oriel/ucs/threadmode"
 )
 
-// A rank that dies while it is being dialed first shows as a dial that failed,
-// which proves nothing. The word that follows must still end its collectives.
-func TestFailureAfterFailedDial(t *testing.T) {
+// strandedWorker is rank 0 of two, which has no transport in common with the other.
+func strandedWorker(t *testing.T) *Worker {
 	settings, err := config.Load(nil)
 	require.NoError(t, err)
 	c := NewContext(threadmode.LevelMultiple, settings, nil, nil)
-	defer func() { require.NoError(t, c.Close(context.Background())) }()
+	t.Cleanup(func() { require.NoError(t, c.Close(context.Background())) })
 	w, err := c.NewWorker(WorkerOptions{Job: &Job{ID: 1, Size: 2, Address: func(context.Context, int) ([]byte, error) {
 		return (&wire.Address{Peer: wire.Peer{Job: 1, Rank: 1}}).Encode(), nil
 	}}})
 	require.NoError(t, err)
+	return w
+}
+
+func TestReceiveFromAnyRankLooksForOne(t *testing.T) {
+	channel := strandedWorker(t).NewChannel(wire.ClassUser)
+	channel.Expect([]int{0, 1})
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	_, err := channel.Recv(ctx, Receive{}, nil)
+	require.ErrorIs(t, err, status.ErrUnavailable)
+}
+
+// A rank that dies while it is being dialed first shows as a dial that failed,
+// which proves nothing. The word that follows must still end its collectives.
+func TestFailureAfterFailedDial(t *testing.T) {
+	w := strandedWorker(t)
 	channel := w.NewChannel(wire.ClassCollective)
 	channel.Enrol([]int{0, 1})
 	require.Error(t, w.Rank(1).Ready(t.Context()))
@@ -34,7 +49,7 @@ func TestFailureAfterFailedDial(t *testing.T) {
 	w.Rank(1).Fail(fault.Rank(1, "killed"))
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 	defer cancel()
-	_, err = channel.Recv(ctx, Receive{From: w.Rank(0)}, nil)
+	_, err := channel.Recv(ctx, Receive{From: w.Rank(0)}, nil)
 	named, _ := errors.AsType[*status.Error](err)
 	require.NotErrorIs(t, err, context.DeadlineExceeded)
 	require.Equal(t, 1, named.Rank)

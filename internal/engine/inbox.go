@@ -42,7 +42,7 @@ type ledger struct{ freed, returned atomic.Int64 }
 func (e *Endpoint) receive() bool {
 	b, err := e.conn.Recv(e.in.dst)
 	if err != nil {
-		e.hungUp = errors.Is(err, io.EOF)
+		e.hungUp, e.cutOff = errors.Is(err, io.EOF), true
 		e.end(e.lost(err))
 		return true
 	}

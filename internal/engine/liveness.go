@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -20,7 +21,7 @@ func (w *Worker) watchSilence() {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
-		timer.Reset(max(timeout/silenceTicks, time.Millisecond))
+		timer.Reset(w.tick())
 		select {
 		case <-w.life.Done():
 			return
@@ -47,6 +48,27 @@ func (e *Endpoint) checkSilence(timeout time.Duration) {
 	case e.in.silent == 2:
 		e.tell(wire.Header{Type: wire.Ping}, nil)
 	case e.in.silent >= 2+silenceTicks:
-		e.end(e.Blame(fmt.Errorf("%w: it has been silent for %v (ORIEL_PEER_TIMEOUT)", status.ErrPeerFailed, timeout)))
+		err := e.Blame(fmt.Errorf("%w: it has been silent for %v (ORIEL_PEER_TIMEOUT)", status.ErrPeerFailed, timeout))
+		e.tellNews(wire.Failed, err) // for when it wakes
+		e.end(err)
 	}
+}
+
+// patiently returns a context that ends after PEER_TIMEOUT, counted in ticks for the same reason.
+func (w *Worker) patiently(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(parent)
+	var wait func(left int)
+	wait = func(left int) {
+		if left == 0 {
+			cancel()
+		} else if ctx.Err() == nil {
+			time.AfterFunc(w.tick(), func() { wait(left - 1) })
+		}
+	}
+	wait(silenceTicks)
+	return ctx, cancel
+}
+
+func (w *Worker) tick() time.Duration {
+	return max(w.context.settings.PeerTimeout/silenceTicks, time.Millisecond)
 }

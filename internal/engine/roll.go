@@ -63,10 +63,10 @@ func (c *Channel) Break(err error) {
 	c.fail(err)
 }
 
-// GiveUp tells a rank that the collective that was begun last cannot finish.
+// GiveUp tells a rank that the collective with that number cannot finish.
 // Earlier ones still can, since this rank has sent all that they need.
-func (c *Channel) GiveUp(to Envelope, err error) {
-	h, text := errorReply(0, int(c.Entered()), err)
+func (c *Channel) GiveUp(to Envelope, number uint64, err error) {
+	h, text := errorReply(0, int(number), err)
 	h.Type, h.ID = wire.GiveUp, to.Channel
 	to.To.tell(h, text)
 }

@@ -53,6 +53,7 @@ type Worker struct {
 	onFailure func(context.Context, *Endpoint, error)
 	err       uatomic.Error // why the worker has stopped
 	leaving   atomic.Bool   // its rank is closing the job
+	parting   atomic.Bool   // Close has begun
 	ranks     []atomic.Pointer[Endpoint]
 
 	streamState atomic.Value
@@ -239,6 +240,7 @@ func (w *Worker) stop(err error) {
 // releases everything.
 func (w *Worker) Close(ctx context.Context) (err error) {
 	w.closing.Do(func() {
+		w.parting.Store(true)
 		w.stopListening()
 		endpoints := slices.DeleteFunc(w.allEndpoints(), func(e *Endpoint) bool { return e == w.self })
 		err = w.part(ctx, endpoints)

@@ -46,16 +46,31 @@ func (g *Group) giveUp(err error) error {
 		}
 	}
 	g.gaveUp = err
+	g.tell(g.channel.Entered(), told)
+	g.channel.Break(err)
+	return err
+}
+
+// usable is nil unless the group is broken. If it broke between collectives,
+// the ranks that would wait for this one in the next may not know yet.
+func (g *Group) usable() error {
+	err := g.channel.Err()
+	if err != nil && !errors.Is(err, errLeft) && g.Worker().Err() == nil {
+		g.refusal.Do(func() { g.tell(g.channel.Entered()+1, err) })
+	}
+	return err
+}
+
+// tell has the others fail the collective with that number, and all later ones.
+func (g *Group) tell(number uint64, err error) {
 	for rank := range g.members {
 		// A partner in the agreement would wait for this rank, connected or not.
 		partner := slices.ContainsFunc(g.plan, func(s step) bool { return s.to == rank || s.from == rank })
 		if env := g.envelope(rank, 0); rank != g.rank && (partner || env.To.Up()) {
 			env.To.Dial()
-			g.channel.GiveUp(env, told)
+			g.channel.GiveUp(env, number, err)
 		}
 	}
-	g.channel.Break(err)
-	return err
 }
 
 // nameMissing adds to a context's error the ranks that have not begun this collective.

@@ -27,7 +27,8 @@ type Group struct {
 	messageIDs []uint32 // like ids
 	closing    sync.Once
 
-	queue queue
+	queue   queue
+	refusal sync.Once // tells the others that this rank begins no more collectives
 
 	// All that follows belongs to the collective that is under way.
 	busy    atomic.Bool
@@ -101,7 +102,7 @@ var ErrOverlap = fault.Invalid("another collective is under way on this communic
 // Begin claims the group for one collective, and waits for the asynchronous ones
 // before it. Unless it fails, End must follow.
 func (g *Group) Begin(ctx context.Context) error {
-	if err := g.channel.Err(); err != nil {
+	if err := g.usable(); err != nil {
 		return err
 	}
 	if !g.busy.CompareAndSwap(false, true) {

@@ -29,7 +29,7 @@ type task struct {
 // Start queues a collective, in place of Begin and End. Its context never ends:
 // only the failure or closing of the group stops it.
 func (g *Group) Start(run func(context.Context) error) (engine.Request, error) {
-	if err := g.channel.Err(); err != nil {
+	if err := g.usable(); err != nil {
 		return engine.Request{}, err
 	}
 	q := &g.queue
@@ -54,7 +54,7 @@ func (g *Group) Start(run func(context.Context) error) (engine.Request, error) {
 func (g *Group) runQueue() {
 	for tasks := g.queue.take(); len(tasks) > 0; tasks = g.queue.take() {
 		for i, t := range tasks {
-			err := g.channel.Err()
+			err := g.usable()
 			if err == nil {
 				err = t.run(context.Background())
 			}
@@ -93,5 +93,5 @@ func (g *Group) awaitQueue(ctx context.Context) error {
 			}
 		}
 	}
-	return g.channel.Err()
+	return g.usable()
 }

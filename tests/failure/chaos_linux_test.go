@@ -84,10 +84,11 @@ func (p plan) survive(ctx context.Context, c *comm.Comm) error {
 		return blames(repeat(func() error { return c.Barrier(ctx) }), p.Victim)
 	}
 	w, err := rma.Allocate[int64](ctx, c, scratchLen+p.Ranks)
-	if err == nil {
-		err = c.Barrier(ctx)
-	}
 	if err != nil {
+		return err
+	}
+	// The victim may be struck while a slow rank is still in here.
+	if err := c.Barrier(ctx); err != nil && blames(err, p.Victim) != nil {
 		return err
 	}
 	if p.Phase == "teardown" {

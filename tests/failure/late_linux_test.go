@@ -114,3 +114,19 @@ func TestBusyOrPausedRankIsNotDead(t *testing.T) {
 		require.NoError(t, c.Barrier(ctx))
 	})
 }
+
+func TestRankThatWakesTooLateBlamesItself(t *testing.T) {
+	jobtest.Run(t, 3, mixedProcesses(map[string]string{"PEER_TIMEOUT": peerTimeout}), func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
+		pids := make([]int, c.Size())
+		require.NoError(t, comm.Allgather(ctx, c, pids, []int{os.Getpid()}))
+		if c.Rank() == 0 {
+			require.NoError(t, syscall.Kill(pids[1], syscall.SIGSTOP))
+		}
+		_, err := comm.Recv(ctx, c, []int{1, 0, 1}[c.Rank()], 0, []byte{})
+		if c.Rank() == 0 {
+			require.NoError(t, syscall.Kill(pids[1], syscall.SIGCONT))
+		}
+		require.NoError(t, blames(err, 1))
+		require.NoError(t, blames(c.Close(ctx), 1))
+	})
+}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/oriel-hpc/oriel/internal/engine"
 	"github.com/oriel-hpc/oriel/ucp"
 	"github.com/oriel-hpc/oriel/ucp/comm"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -188,7 +189,7 @@ func (tr Transport) SkipIfUnavailable(t *testing.T) {
 func (tr Transport) verify(ctx context.Context, t *T, c *comm.Comm) {
 	for _, peer := range []int{0, (c.Rank() + 1) % c.Size()} {
 		ep, err := c.Endpoint(ctx, peer)
-		if errors.Is(err, status.ErrClosed) {
+		if errors.Is(err, status.ErrClosed) || (*engine.Worker)(c.Worker()).Err() != nil {
 			return // the test closed c itself
 		}
 		require.NoError(t, err)
