@@ -17,10 +17,12 @@ import (
 var transports = []struct {
 	name string
 	open func(*config.Settings) (transport.Transport, error)
+
+	inClear bool // its bytes leave the host, and cannot be encrypted
 }{
-	{"shm", shm.New},
-	{"rdma", rdma.New},
-	{"tcp", tcp.New},
+	{"shm", shm.New, false},
+	{"rdma", rdma.New, true},
+	{"tcp", tcp.New, false},
 }
 
 // openTransports fails only if none of those that the settings allow is available.
@@ -30,7 +32,9 @@ func openTransports(settings *config.Settings) (usable []transport.Transport, ot
 		var t transport.Transport
 		err := fmt.Errorf("%w: ORIEL_TLS=%s leaves it out", status.ErrUnavailable, settings.TLS)
 		if settings.TLS.Allows(entry.name) {
-			if t, err = entry.open(settings); err == nil {
+			if settings.Encrypt && entry.inClear {
+				err = fmt.Errorf("%w: it cannot be encrypted, so ORIEL_ENCRYPT=y leaves it out", status.ErrUnavailable)
+			} else if t, err = entry.open(settings); err == nil {
 				usable = append(usable, t)
 				continue
 			}

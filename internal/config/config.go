@@ -44,6 +44,7 @@ type Settings struct {
 	TeardownTimeout time.Duration
 	PeerTimeout     time.Duration
 	Secret          []byte // from SECRET or SECRET_FILE, or nil
+	Encrypt         bool
 	SpinTime        time.Duration
 	ShmRingSize     int
 	ShmCrossMemory  bool

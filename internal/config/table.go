@@ -111,6 +111,14 @@ var table = []setting{
 		value: field(func(s *Settings) *string { return &s.secretFile }, parsePath, formatPath),
 	},
 	{
+		name:    "ENCRYPT",
+		initial: "n",
+		accepts: "y or n",
+		help: "Whether TCP is encrypted, by TLS 1.3 under the secret. Both ends must agree.\n" +
+			"RDMA cannot be encrypted, so y leaves it out.",
+		value: field(func(s *Settings) *bool { return &s.Encrypt }, parseBool, formatBool),
+	},
+	{
 		name:    "SPIN_TIME",
 		initial: "200us",
 		accepts: "a time from 0 to 8760h, such as 50us, 1ms or a number of seconds",

@@ -8,10 +8,12 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/oriel-hpc/oriel/internal/handshake"
 	"github.com/oriel-hpc/oriel/internal/transport"
+	"github.com/oriel-hpc/oriel/internal/transport/encrypted"
 	"github.com/oriel-hpc/oriel/internal/wire"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
@@ -122,9 +124,10 @@ func (e *Endpoint) tryRoutes(ctx context.Context, address *wire.Address) error {
 	if len(address.Secret) > 0 {
 		secret = address.Secret
 	}
+	var session *handshake.Session
 	greet := func(socket net.Conn) error {
-		return guard(ctx, socket, func() error {
-			if err := handshake.Dial(socket, secret, w.peer, e.peer); err != nil {
+		return guard(ctx, socket, func() (err error) {
+			if session, err = handshake.Dial(socket, w.terms(secret), w.peer, e.peer); err != nil {
 				return err
 			}
 			return e.arbitrate(socket)
@@ -137,9 +140,9 @@ func (e *Endpoint) tryRoutes(ctx context.Context, address *wire.Address) error {
 			failure.add(t.Name(), errors.New("the peer does not offer it"))
 			continue
 		}
-		socket, err := t.Dial(ctx, address.Routes[i].Address, greet)
+		socket, err := redial(ctx, func() (net.Conn, error) { return t.Dial(ctx, address.Routes[i].Address, greet) })
 		if err == nil {
-			err = e.open(ctx, t, socket, true)
+			err = e.open(ctx, t, socket, session, true)
 		}
 		if err == nil || errors.Is(err, errDuplicate) {
 			return err
@@ -151,6 +154,37 @@ func (e *Endpoint) tryRoutes(ctx context.Context, address *wire.Address) error {
 		failure.add(u.Name, errors.New(u.Err.Error()))
 	}
 	return failure
+}
+
+func (w *Worker) terms(secret []byte) handshake.Terms {
+	return handshake.Terms{Secret: secret, Encrypt: w.context.settings.Encrypt}
+}
+
+// A dropped handshake is tried again so many times, after a pause that doubles.
+const (
+	redials     = 5
+	redialPause = 5 * time.Millisecond
+)
+
+// redial calls dial again if the peer dropped its socket during the handshake,
+// as one does that has more than MaxStrangers. Any answer is final.
+func redial(ctx context.Context, dial func() (net.Conn, error)) (net.Conn, error) {
+	for try := 0; ; try++ {
+		socket, err := dial()
+		// A reset can come so soon that it fails the connect itself.
+		dropped := errors.Is(err, handshake.ErrDropped) || errors.Is(err, syscall.ECONNRESET)
+		// A transport that tried several places may have had an answer from another.
+		answered := errors.Is(err, status.ErrInvalid) || errors.Is(err, status.ErrMismatch) ||
+			errors.Is(err, errDuplicate) || errors.Is(err, errGone)
+		if !dropped || answered || try == redials {
+			return socket, err
+		}
+		select {
+		case <-time.After(redialPause << try):
+		case <-ctx.Done():
+			return nil, err
+		}
+	}
 }
 
 // A routeError lists each transport with the reason that it did not connect.
@@ -177,14 +211,40 @@ func guard(ctx context.Context, socket net.Conn, talk func() error) error {
 }
 
 // open makes a socket for which e is claimed into e's connection.
-func (e *Endpoint) open(ctx context.Context, t transport.Transport, socket net.Conn, dialed bool) error {
-	conn, err := t.Open(ctx, socket, dialed)
+func (e *Endpoint) open(ctx context.Context, t transport.Transport, socket net.Conn, session *handshake.Session, dialed bool) error {
+	var (
+		conn transport.Conn
+		err  error
+	)
+	// Only a Unix socket is known to stay on this host.
+	if _, local := socket.(*net.UnixConn); local || !e.worker.context.settings.Encrypt {
+		conn, err = t.Open(ctx, socket, dialed)
+	} else {
+		conn, err = openEncrypted(ctx, t, socket, session.Key(), dialed)
+	}
 	if err != nil {
 		e.unclaim()
 		return err
 	}
 	e.attach(conn, t.Name())
 	return nil
+}
+
+func openEncrypted(ctx context.Context, t transport.Transport, socket net.Conn, key []byte, dialed bool) (transport.Conn, error) {
+	var session *encrypted.Session
+	err := guard(ctx, socket, func() (err error) {
+		session, err = encrypted.Handshake(socket, key, dialed)
+		return err
+	})
+	if err != nil {
+		_ = socket.Close()
+		return nil, err
+	}
+	conn, err := t.Open(ctx, socket, dialed)
+	if err != nil {
+		return nil, err
+	}
+	return session.Wrap(conn)
 }
 
 // What each end says of a socket once the handshake is done.

@@ -24,7 +24,8 @@ import (
 //	client:  whether it has connected to that address, or takes this socket instead
 //
 // The socket is the last resort, so a client that can reach nothing but the
-// door's port still connects.
+// door's port still connects. The notes are sealed whatever ENCRYPT says, since
+// an address may hold a job's secret.
 type Door struct {
 	worker   *Worker
 	listener net.Listener
@@ -38,7 +39,7 @@ type Door struct {
 type Knock struct {
 	door     *Door
 	socket   net.Conn
-	peer     wire.Peer
+	session  *handshake.Session
 	greeting []byte
 	answered sync.Once
 	release  func() // stops the socket from being closed for want of an answer
@@ -112,8 +113,8 @@ func (d *Door) admit(socket net.Conn, proved func()) {
 	defer cancel()
 	k := &Knock{door: d, socket: socket}
 	err := guard(ctx, socket, func() (err error) {
-		if k.peer, err = handshake.Accept(socket, w.context.settings.Secret, anyWorker); err == nil {
-			_, k.greeting, err = wire.ReadNote(socket, MaxGreeting)
+		if k.session, err = handshake.Accept(socket, w.terms(w.context.settings.Secret), anyWorker, proved); err == nil {
+			_, k.greeting, err = k.session.ReadNote(socket, MaxGreeting)
 		}
 		return err
 	})
@@ -161,7 +162,7 @@ func (k *Knock) Refuse(reason string) error {
 	k.answered.Do(func() {
 		k.release()
 		_ = k.socket.SetDeadline(time.Now().Add(linger))
-		_ = wire.WriteNote(k.socket, noteRefusal, []byte(reason[:min(len(reason), wire.MaxText)]))
+		_ = k.session.WriteNote(k.socket, noteRefusal, []byte(reason[:min(len(reason), wire.MaxText)]))
 		_, err = k.socket.Close(), nil
 	})
 	return err
@@ -172,10 +173,10 @@ func (k *Knock) Accept(ctx context.Context) (e *Endpoint, err error) {
 	err = errAnswered
 	k.answered.Do(func() {
 		defer k.release()
-		e = k.door.worker.endpoint(k.peer)
+		e = k.door.worker.endpoint(k.session.Peer)
 		done := e.await()
 		if err = k.accept(ctx, e); err == nil && e.Err() != nil {
-			e = cmp.Or(k.door.worker.existing(k.peer), e) // that may have been the client's last connection
+			e = cmp.Or(k.door.worker.existing(k.session.Peer), e) // that may have been the client's last connection
 		}
 		if done(); err != nil {
 			e.discardIfUnused(err)
@@ -207,8 +208,8 @@ func (k *Knock) accept(ctx context.Context, e *Endpoint) error {
 	}
 	var choice byte
 	err := guard(ctx, k.socket, func() (err error) {
-		if err = wire.WriteNote(k.socket, noteAddress, address.Encode()); err == nil {
-			choice, _, err = wire.ReadNote(k.socket, 0)
+		if err = k.session.WriteNote(k.socket, noteAddress, address.Encode()); err == nil {
+			choice, _, err = k.session.ReadNote(k.socket, 0)
 		}
 		if err == nil && choice == noteThisSocket && last != nil {
 			return e.arbitrate(k.socket)
@@ -216,7 +217,7 @@ func (k *Knock) accept(ctx context.Context, e *Endpoint) error {
 		return err
 	})
 	if err == nil && choice == noteThisSocket && last != nil {
-		return e.open(ctx, last, k.socket, false)
+		return e.open(ctx, last, k.socket, k.session, false)
 	}
 	_ = k.socket.Close()
 	if err != nil && !errors.Is(err, errDuplicate) {

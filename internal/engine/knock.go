@@ -40,26 +40,40 @@ func (w *Worker) Knock(ctx context.Context, address string, greeting []byte) (*E
 }
 
 func (w *Worker) knock(ctx context.Context, at string, greeting []byte) (*Endpoint, error) {
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", at)
+	var session *handshake.Session
+	socket, err := redial(ctx, func() (socket net.Conn, err error) {
+		if socket, err = new(net.Dialer).DialContext(ctx, "tcp", at); err != nil {
+			return nil, netFailure(ctx, status.ErrPeerFailed, err)
+		}
+		err = guard(ctx, socket, func() (err error) {
+			session, err = handshake.Dial(socket, w.terms(w.context.settings.Secret), w.peer, anyWorker)
+			return err
+		})
+		if err != nil {
+			_ = socket.Close()
+			return nil, fmt.Errorf("%w: %s: %w", status.ErrPeerFailed, at, err)
+		}
+		return socket, nil
+	})
 	if err != nil {
-		return nil, netFailure(ctx, status.ErrPeerFailed, err)
+		return nil, err
 	}
 	var (
 		e    *Endpoint
 		last transport.Transport
 	)
 	err = guard(ctx, socket, func() error {
-		address, err := w.askAt(socket, greeting)
+		address, err := askAt(socket, session, greeting)
 		if err != nil {
 			return err
 		}
 		e = w.endpoint(address.Peer)
 		defer e.await()()
-		last, err = e.chooseRoute(ctx, socket, address)
+		last, err = e.chooseRoute(ctx, socket, session, address)
 		return err
 	})
 	if err == nil && last != nil {
-		err = e.open(ctx, last, socket, true)
+		err = e.open(ctx, last, socket, session, true)
 	} else {
 		_ = socket.Close()
 	}
@@ -78,15 +92,11 @@ func (w *Worker) knock(ctx context.Context, at string, greeting []byte) (*Endpoi
 }
 
 // askAt returns the address of the worker behind a door.
-func (w *Worker) askAt(socket net.Conn, greeting []byte) (*wire.Address, error) {
-	err := handshake.Dial(socket, w.context.settings.Secret, w.peer, anyWorker)
-	if err == nil {
-		err = wire.WriteNote(socket, noteGreeting, greeting)
-	}
-	if err != nil {
+func askAt(socket net.Conn, session *handshake.Session, greeting []byte) (*wire.Address, error) {
+	if err := session.WriteNote(socket, noteGreeting, greeting); err != nil {
 		return nil, err
 	}
-	kind, body, err := wire.ReadNote(socket, wire.MaxAddress)
+	kind, body, err := session.ReadNote(socket, wire.MaxAddress)
 	switch {
 	case err != nil:
 		return nil, err
@@ -98,19 +108,19 @@ func (w *Worker) askAt(socket net.Conn, greeting []byte) (*wire.Address, error) 
 
 // chooseRoute connects e by the address if it can. Otherwise it claims e for
 // the door's socket, and returns the transport that is to open that.
-func (e *Endpoint) chooseRoute(ctx context.Context, socket net.Conn, address *wire.Address) (last transport.Transport, err error) {
+func (e *Endpoint) chooseRoute(ctx context.Context, socket net.Conn, session *handshake.Session, address *wire.Address) (last transport.Transport, err error) {
 	for _, t := range e.worker.context.transports {
 		if i := address.Route(t.Name()); i >= 0 && adopts(t, socket) {
 			last, address.Routes = t, slices.Delete(address.Routes, i, i+1)
 		}
 	}
 	if err = e.dial(ctx, address); err == nil {
-		return nil, wire.WriteNote(socket, noteConnected, nil)
+		return nil, session.WriteNote(socket, noteConnected, nil)
 	}
 	if last == nil {
 		return nil, err
 	}
-	if err = wire.WriteNote(socket, noteThisSocket, nil); err != nil {
+	if err = session.WriteNote(socket, noteThisSocket, nil); err != nil {
 		return nil, err
 	}
 	return last, e.arbitrate(socket)

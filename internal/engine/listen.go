@@ -79,7 +79,8 @@ func (w *Worker) stopListening() {
 // acceptPause is the rest after a failed accept, such as one for want of descriptors.
 const acceptPause = 50 * time.Millisecond
 
-// acceptAll serves each socket on its own goroutine. Serve calls proved once the handshake is over.
+// acceptAll serves each socket on its own goroutine. Serve calls proved, at
+// least once, when the socket no longer counts as a stranger's.
 func (w *Worker) acceptAll(name string, l net.Listener, serve func(socket net.Conn, proved func())) {
 	for failing := false; ; {
 		socket, err := l.Accept()
@@ -122,17 +123,20 @@ func (w *Worker) addStranger(socket net.Conn) (proved func()) {
 func (w *Worker) accept(t transport.Transport, socket net.Conn, proved func()) {
 	ctx, cancel := context.WithTimeout(w.life, w.context.settings.PeerTimeout)
 	defer cancel()
-	var e *Endpoint
-	err := guard(ctx, socket, func() error {
-		peer, err := handshake.Accept(socket, w.secret, w.peer)
-		if proved(); err != nil {
+	defer proved()
+	var (
+		e       *Endpoint
+		session *handshake.Session
+	)
+	err := guard(ctx, socket, func() (err error) {
+		if session, err = handshake.Accept(socket, w.terms(w.secret), w.peer, proved); err != nil {
 			return err
 		}
-		e = w.endpoint(peer)
+		e = w.endpoint(session.Peer)
 		return e.arbitrate(socket)
 	})
 	if err == nil {
-		err = e.open(ctx, t, socket, false)
+		err = e.open(ctx, t, socket, session, false)
 	} else {
 		_ = socket.Close()
 	}

@@ -1,7 +1,7 @@
 // Package handshake has two workers prove to each other that they know a
 // secret, without sending it.
 //
-//	dialer:   greeting, who it is, whom it wants, its nonce
+//	dialer:   greeting, who it is, whom it wants, whether it encrypts, its nonce
 //	acceptor: greeting, its nonce
 //	dialer:   proof
 //	acceptor: verdict, proof
@@ -16,8 +16,10 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
+	"syscall"
 
 	"github.com/oriel-hpc/oriel/internal/wire"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -38,6 +40,7 @@ type (
 
 type hello struct {
 	From, To wire.Peer
+	Encrypt  bool
 	Nonce    nonce
 }
 
@@ -50,6 +53,7 @@ const (
 	accepted = iota + 1
 	wrongSecret
 	wrongPeer
+	wrongEncrypt
 )
 
 var (
@@ -57,36 +61,64 @@ var (
 	errPeer   = fmt.Errorf("%w: the worker there is of another job or rank", status.ErrInvalid)
 )
 
-// Dial runs the dialer's side.
-func Dial(socket io.ReadWriter, secret []byte, from, to wire.Peer) error {
-	h := hello{From: from, To: to}
-	rand.Read(h.Nonce[:])
-	if err := greet(socket, h); err != nil {
-		return err
-	}
-	var theirs nonce
-	if err := readGreeted(socket, &theirs); err != nil {
-		return err
-	}
-	if err := write(socket, prove(secret, "dial", h, theirs)); err != nil {
-		return err
-	}
-	var a answer
-	if err := read(socket, &a); err != nil {
-		return err
-	}
-	want := prove(secret, "accept", h, theirs)
-	switch {
-	case a.Verdict == wrongPeer:
-		return errPeer
-	case a.Verdict != accepted || !hmac.Equal(a.Proof[:], want[:]):
-		return errSecret
-	}
-	return nil
+// ErrDropped is in the error of a Dial whose peer hung up without a verdict.
+var ErrDropped = errors.New("the other end hung up")
+
+// Terms are what the two ends must have in common.
+type Terms struct {
+	Secret  []byte
+	Encrypt bool
 }
 
-// Accept runs the acceptor's side, and returns who dialed.
-func Accept(socket io.ReadWriter, secret []byte, self wire.Peer) (wire.Peer, error) {
+func (t Terms) errEncrypt() error {
+	here, there := "n", "y"
+	if t.Encrypt {
+		here, there = there, here
+	}
+	return fmt.Errorf("%w: ORIEL_ENCRYPT is %s here and %s at the other end: set it alike on both", status.ErrMismatch, here, there)
+}
+
+// Dial runs the dialer's side.
+func Dial(socket io.ReadWriter, terms Terms, from, to wire.Peer) (*Session, error) {
+	h := hello{From: from, To: to, Encrypt: terms.Encrypt}
+	rand.Read(h.Nonce[:])
+	var (
+		theirs nonce
+		a      answer
+	)
+	err := greet(socket, h)
+	if err == nil {
+		err = readGreeted(socket, &theirs)
+	}
+	if err == nil {
+		err = write(socket, prove(terms.Secret, "dial", h, theirs))
+	}
+	if err == nil {
+		err = read(socket, &a)
+	}
+	switch want := prove(terms.Secret, "accept", h, theirs); {
+	case hungUp(err):
+		return nil, fmt.Errorf("%w: %w", ErrDropped, err)
+	case err != nil:
+		return nil, err
+	case a.Verdict == wrongPeer:
+		return nil, errPeer
+	case a.Verdict == wrongEncrypt:
+		return nil, terms.errEncrypt()
+	case a.Verdict != accepted || !hmac.Equal(a.Proof[:], want[:]):
+		return nil, errSecret
+	}
+	return &Session{Peer: to, root: prove(terms.Secret, "session", h, theirs), dialed: true}, nil
+}
+
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
+// Accept runs the acceptor's side. It calls proved once the dialer has proved
+// the secret, and before the dialer can learn that it has.
+func Accept(socket io.ReadWriter, terms Terms, self wire.Peer, proved func()) (*Session, error) {
 	var mine nonce
 	rand.Read(mine[:])
 	var h hello
@@ -100,17 +132,24 @@ func Accept(socket io.ReadWriter, secret []byte, self wire.Peer) (wire.Peer, err
 		err = read(socket, &got)
 	}
 	if err != nil {
-		return wire.Peer{}, err
+		return nil, err
 	}
-	switch want := prove(secret, "dial", h, mine); {
+	switch want := prove(terms.Secret, "dial", h, mine); {
 	case !hmac.Equal(got[:], want[:]):
 		_ = write(socket, answer{Verdict: wrongSecret})
-		return wire.Peer{}, errSecret
+		return nil, errSecret
 	case h.To != self || h.From == self:
 		_ = write(socket, answer{Verdict: wrongPeer})
-		return wire.Peer{}, errPeer
+		return nil, errPeer
+	case h.Encrypt != terms.Encrypt:
+		_ = write(socket, answer{Verdict: wrongEncrypt})
+		return nil, terms.errEncrypt()
 	}
-	return h.From, write(socket, answer{accepted, prove(secret, "accept", h, mine)})
+	proved()
+	if err := write(socket, answer{accepted, prove(terms.Secret, "accept", h, mine)}); err != nil {
+		return nil, err
+	}
+	return &Session{Peer: h.From, root: prove(terms.Secret, "session", h, mine)}, nil
 }
 
 func prove(secret []byte, role string, h hello, acceptor nonce) (p proof) {

@@ -33,14 +33,23 @@ type duplex struct {
 // saying is a peer that says b, whatever it is told.
 func saying(b []byte) io.ReadWriter { return duplex{bytes.NewReader(b), io.Discard} }
 
+func dial(socket io.ReadWriter) error {
+	_, err := Dial(socket, Terms{Secret: secret}, dialer, acceptor)
+	return err
+}
+
+func accept(socket io.ReadWriter) (*Session, error) {
+	return Accept(socket, Terms{Secret: secret}, acceptor, func() {})
+}
+
 type outcome struct {
 	dialErr, acceptErr       error
-	from                     wire.Peer
+	dialed, accepted         *Session
 	dialerSaid, acceptorSaid bytes.Buffer
 }
 
 // meet dials the acceptor, which holds secret.
-func meet(dialerSecret []byte, from, to wire.Peer) *outcome {
+func meet(terms Terms, from, to wire.Peer) *outcome {
 	var (
 		o  outcome
 		wg sync.WaitGroup
@@ -48,11 +57,11 @@ func meet(dialerSecret []byte, from, to wire.Peer) *outcome {
 	near, far := net.Pipe()
 	wg.Go(func() {
 		defer far.Close()
-		o.from, o.acceptErr = Accept(duplex{far, io.MultiWriter(far, &o.acceptorSaid)}, secret, acceptor)
+		o.accepted, o.acceptErr = accept(duplex{far, io.MultiWriter(far, &o.acceptorSaid)})
 	})
 	wg.Go(func() {
 		defer near.Close()
-		o.dialErr = Dial(duplex{near, io.MultiWriter(near, &o.dialerSaid)}, dialerSecret, from, to)
+		o.dialed, o.dialErr = Dial(duplex{near, io.MultiWriter(near, &o.dialerSaid)}, terms, from, to)
 	})
 	wg.Wait()
 	return &o
@@ -60,10 +69,10 @@ func meet(dialerSecret []byte, from, to wire.Peer) *outcome {
 
 // recording gives what each side said in a handshake that succeeded.
 func recording(t testing.TB) (dialerSaid, acceptorSaid []byte) {
-	o := meet(secret, dialer, acceptor)
+	o := meet(Terms{Secret: secret}, dialer, acceptor)
 	require.NoError(t, o.dialErr)
 	require.NoError(t, o.acceptErr)
-	require.Equal(t, dialer, o.from)
+	require.Equal(t, dialer, o.accepted.Peer)
 	return o.dialerSaid.Bytes(), o.acceptorSaid.Bytes()
 }
 
@@ -86,8 +95,8 @@ func TestBothEndsNameARefusal(t *testing.T) {
 		"wrong secret and peer": {nil, dialer, dialer, "different secrets"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			o := meet(c.secret, c.from, c.to)
-			assert.Zero(t, o.from)
+			o := meet(Terms{Secret: c.secret}, c.from, c.to)
+			assert.Nil(t, o.accepted)
 			for _, err := range []error{o.dialErr, o.acceptErr} {
 				assert.ErrorIs(t, err, status.ErrInvalid)
 				assert.ErrorContains(t, err, c.want)
@@ -96,11 +105,18 @@ func TestBothEndsNameARefusal(t *testing.T) {
 	}
 }
 
+func TestDisagreementOnEncryptionIsNamed(t *testing.T) {
+	o := meet(Terms{Secret: secret, Encrypt: true}, dialer, acceptor)
+	assert.ErrorIs(t, o.dialErr, status.ErrMismatch)
+	assert.ErrorContains(t, o.dialErr, "ORIEL_ENCRYPT is y here and n at the other end")
+	assert.ErrorContains(t, o.acceptErr, "ORIEL_ENCRYPT is n here and y at the other end")
+}
+
 func TestOtherVersionIsNamed(t *testing.T) {
 	var theirs, reply bytes.Buffer
 	require.NoError(t, write(&theirs, greeting{ours.Magic, wire.Version + 1}))
-	dialErr := Dial(saying(theirs.Bytes()), secret, dialer, acceptor)
-	_, acceptErr := Accept(duplex{&theirs, &reply}, secret, acceptor)
+	dialErr := dial(saying(theirs.Bytes()))
+	_, acceptErr := accept(duplex{&theirs, &reply})
 	for _, err := range []error{dialErr, acceptErr} {
 		assert.ErrorIs(t, err, status.ErrMismatch)
 		assert.ErrorContains(t, err, fmt.Sprintf("version %d and this one version %d", wire.Version+1, wire.Version))
@@ -110,8 +126,8 @@ func TestOtherVersionIsNamed(t *testing.T) {
 
 func TestOtherProtocolIsNamed(t *testing.T) {
 	request := []byte("GET / HTTP/1.1\r\n\r\n")
-	_, acceptErr := Accept(saying(request), secret, acceptor)
-	for _, err := range []error{Dial(saying(request), secret, dialer, acceptor), acceptErr} {
+	_, acceptErr := accept(saying(request))
+	for _, err := range []error{dial(saying(request)), acceptErr} {
 		assert.ErrorIs(t, err, status.ErrInvalid)
 		assert.ErrorContains(t, err, "not an Oriel worker")
 	}
@@ -119,9 +135,9 @@ func TestOtherProtocolIsNamed(t *testing.T) {
 
 func TestRecordingProvesNothing(t *testing.T) {
 	dialerSaid, acceptorSaid := recording(t)
-	_, err := Accept(saying(dialerSaid), secret, acceptor)
+	_, err := accept(saying(dialerSaid))
 	assert.ErrorIs(t, err, errSecret)
-	assert.ErrorIs(t, Dial(saying(acceptorSaid), secret, dialer, acceptor), errSecret)
+	assert.ErrorIs(t, dial(saying(acceptorSaid)), errSecret)
 }
 
 func TestProofCoversEverythingSaid(t *testing.T) {
@@ -131,7 +147,8 @@ func TestProofCoversEverythingSaid(t *testing.T) {
 		"role":             prove(secret, "accept", h, nonce{}),
 		"from":             prove(secret, "dial", hello{To: acceptor}, nonce{}),
 		"to":               prove(secret, "dial", hello{From: dialer}, nonce{}),
-		"dialer's nonce":   prove(secret, "dial", hello{dialer, acceptor, nonce{1}}, nonce{}),
+		"dialer's nonce":   prove(secret, "dial", hello{From: dialer, To: acceptor, Nonce: nonce{1}}, nonce{}),
+		"encryption":       prove(secret, "dial", hello{From: dialer, To: acceptor, Encrypt: true}, nonce{}),
 		"acceptor's nonce": prove(secret, "dial", h, nonce{1}),
 	} {
 		assert.NotEqual(t, want, got, name)
@@ -141,11 +158,11 @@ func TestProofCoversEverythingSaid(t *testing.T) {
 func TestPeerThatHangsUp(t *testing.T) {
 	dialerSaid, acceptorSaid := recording(t)
 	for n := range dialerSaid {
-		_, err := Accept(saying(dialerSaid[:n]), secret, acceptor)
+		_, err := accept(saying(dialerSaid[:n]))
 		assert.ErrorContains(t, err, "EOF", "after %d bytes", n)
 	}
 	for n := range acceptorSaid {
-		assert.ErrorContains(t, Dial(saying(acceptorSaid[:n]), secret, dialer, acceptor), "EOF", "after %d bytes", n)
+		assert.ErrorIs(t, dial(saying(acceptorSaid[:n])), ErrDropped, "after %d bytes", n)
 	}
 }
 
@@ -154,10 +171,10 @@ func TestReadsNoFurtherThanItsEnd(t *testing.T) {
 	const next = "first frame"
 	dialerSaid, acceptorSaid := recording(t)
 	rest := strings.NewReader(string(dialerSaid) + next)
-	_, _ = Accept(duplex{rest, io.Discard}, secret, acceptor)
+	_, _ = accept(duplex{rest, io.Discard})
 	assert.Equal(t, len(next), rest.Len())
 	rest.Reset(string(acceptorSaid) + next)
-	_ = Dial(duplex{rest, io.Discard}, secret, dialer, acceptor)
+	_ = dial(duplex{rest, io.Discard})
 	assert.Equal(t, len(next), rest.Len())
 }
 
@@ -171,13 +188,13 @@ func addSeeds(f *testing.F) {
 func FuzzAccept(f *testing.F) {
 	addSeeds(f)
 	f.Fuzz(func(t *testing.T, b []byte) {
-		from, err := Accept(saying(b), secret, acceptor)
+		session, err := accept(saying(b))
 		require.Error(t, err)
-		require.Zero(t, from)
+		require.Nil(t, session)
 	})
 }
 
 func FuzzDial(f *testing.F) {
 	addSeeds(f)
-	f.Fuzz(func(t *testing.T, b []byte) { require.Error(t, Dial(saying(b), secret, dialer, acceptor)) })
+	f.Fuzz(func(t *testing.T, b []byte) { require.Error(t, dial(saying(b))) })
 }

@@ -68,6 +68,9 @@ type Device struct {
 type Conn interface {
 	// Send takes as many bytes of bufs as there is room for, which may be
 	// none. It keeps no reference to them and does not change bufs.
+	//
+	// It may have read beyond what it took, so the next Send must go on from
+	// the first byte that was not taken: an offer cannot be withdrawn.
 	Send(bufs [][]byte) (int, error)
 
 	// Recv returns the next bytes of the stream, or none if none have arrived.

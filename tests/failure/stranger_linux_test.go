@@ -46,13 +46,15 @@ func TestStrangersAreDroppedAndClientsStillServed(t *testing.T) {
 
 	me, anyone := wire.Peer{Job: 1, Rank: -1}, wire.Peer{Rank: -2}
 	wrong, overheard := connect(nil), connect(nil)
-	require.ErrorIs(t, handshake.Dial(wrong, []byte("guess"), me, anyone), status.ErrInvalid)
+	_, err = handshake.Dial(wrong, handshake.Terms{Secret: []byte("guess")}, me, anyone)
+	require.ErrorIs(t, err, status.ErrInvalid)
 	var recording bytes.Buffer
-	require.NoError(t, handshake.Dial(struct {
+	session, err := handshake.Dial(struct {
 		io.Reader
 		io.Writer
-	}{overheard, io.MultiWriter(overheard, &recording)}, []byte(secret), me, anyone))
-	require.NoError(t, wire.WriteNote(&recording, 1, []byte("replayed")))
+	}{overheard, io.MultiWriter(overheard, &recording)}, handshake.Terms{Secret: []byte(secret)}, me, anyone)
+	require.NoError(t, err)
+	require.NoError(t, session.WriteNote(&recording, 1, []byte("replayed")))
 	strangers := []net.Conn{wrong, connect(recording.Bytes()), connect([]byte("GET / HTTP/1.1\r\nHost: oriel\r\n\r\n"))}
 	for range engine.MaxStrangers + 1 {
 		strangers = append(strangers, connect(nil))

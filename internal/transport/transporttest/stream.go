@@ -20,6 +20,15 @@ import (
 // RunStream runs the part of the suite that needs only a stream from a to b,
 // which may be the same Conn.
 func RunStream(t *testing.T, pair func(*testing.T) (a, b transport.Conn)) {
+	RunAllocatingStream(t, pair)
+	t.Run("NoAllocation", func(t *testing.T) {
+		a, b := pair(t)
+		testNoAllocation(t, a, b)
+	})
+}
+
+// RunAllocatingStream is RunStream for a Conn that is built on code which allocates.
+func RunAllocatingStream(t *testing.T, pair func(*testing.T) (a, b transport.Conn)) {
 	for _, test := range []struct {
 		name string
 		run  func(t *testing.T, a, b transport.Conn)
@@ -29,7 +38,6 @@ func RunStream(t *testing.T, pair func(*testing.T) (a, b transport.Conn)) {
 		{"PushesBack", testPushesBack},
 		{"BytesStayValid", testBytesStayValid},
 		{"SidesAtOnce", testSidesAtOnce},
-		{"NoAllocation", testNoAllocation},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			a, b := pair(t)
@@ -75,14 +83,17 @@ func testAnyShape(t *testing.T, a, b transport.Conn) {
 
 // fill sends until c takes no more, and returns what it took. The first few
 // thousand sends are of step bytes.
-func fill(t *testing.T, c transport.Conn, step int) []byte {
+func fill(t *testing.T, c transport.Conn, step int) []byte { return fillFrom(t, c, step, 0) }
+
+// fillFrom is fill that goes on where earlier ones, which sent from bytes, stopped.
+func fillFrom(t *testing.T, c transport.Conn, step, from int) []byte {
 	data := noise(1 << 20)
 	var sent []byte
 	for i := 0; ; i++ {
 		if i == 2000 {
 			step = len(data)
 		}
-		next := data[len(sent)%len(data):]
+		next := data[(from+len(sent))%len(data):]
 		n, err := c.Send([][]byte{next[:min(step, len(next))]})
 		require.NoError(t, err)
 		if n == 0 {
@@ -105,8 +116,11 @@ func expect(t *testing.T, c transport.Conn, want []byte) {
 }
 
 func testPushesBack(t *testing.T, a, b transport.Conn) {
+	total := 0
 	for _, step := range []int{1 << 20, 50, 1000} {
-		expect(t, b, fill(t, a, step))
+		sent := fillFrom(t, a, step, total)
+		expect(t, b, sent)
+		total += len(sent)
 	}
 }
 
