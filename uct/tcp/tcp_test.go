@@ -150,6 +150,17 @@ func TestLargeReadsAreNotCopied(t *testing.T) {
 	require.EqualValues(t, 42, into[0])
 }
 
+func TestAddressWithTooManyIPs(t *testing.T) {
+	a := address{port: 80}
+	for range maxIPs + 1 {
+		_, err := decodeAddress(a.encode())
+		require.Equal(t, len(a.ips) > 0, err == nil)
+		a.ips = append(a.ips, ips("127.0.0.1")...)
+	}
+	_, err := decodeAddress(a.encode())
+	require.ErrorIs(t, err, status.ErrInvalid)
+}
+
 func FuzzAddress(f *testing.F) {
 	f.Add(address{host: hostHint{1}, port: 80, ips: ips("127.0.0.1", "2001:db8::1")}.encode())
 	f.Add(address{port: 80, ips: ips("0.0.0.0")}.encode())

@@ -59,6 +59,15 @@ func TestRefusals(t *testing.T) {
 	assert.Contains(t, connect(t, h, 1, Version).expect(Refused).Cause, "has ended")
 }
 
+func TestRankTooFarAheadIsRefused(t *testing.T) {
+	h := NewHub(2, nil)
+	for seq := range maxJobs {
+		h.jobs[seq] = new(job)
+	}
+	h.joined[0] = maxJobs
+	assert.Contains(t, connect(t, h, 0, Version).expect(Refused).Cause, "jobs ahead")
+}
+
 func TestEndConcernsOnlyJobsNotYetJoined(t *testing.T) {
 	h := NewHub(2, nil)
 	a, b := connect(t, h, 0, Version), connect(t, h, 1, Version)
