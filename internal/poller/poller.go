@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -17,6 +18,10 @@ import (
 )
 
 var errClosed = fmt.Errorf("%w: poller", status.ErrClosed)
+
+// Go makes its own poller for the first timer or socket, and ends the process if
+// that finds no descriptor. Made now, it leaves a later shortage to be an error.
+func init() { time.AfterFunc(time.Hour, func() {}).Stop() }
 
 // An alarm remembers a Wake until a Sleep has returned for it.
 type alarm struct{ state atomic.Uint32 }
