@@ -35,6 +35,15 @@ func Converse(ctx context.Context, c net.Conn, talk func(net.Conn) error) error 
 	return err
 }
 
+// Accept is l.Accept, with an error that names the limit if descriptors ran out.
+func Accept(l net.Listener) (net.Conn, error) {
+	c, err := l.Accept()
+	if err != nil && !errors.Is(err, net.ErrClosed) {
+		err = Failure(status.ErrUnavailable, err)
+	}
+	return c, err
+}
+
 // Detach takes a socket out of Go's poller. It closes c, and returns a
 // non-blocking, close-on-exec descriptor of the same socket.
 func Detach(c interface {
