@@ -24,9 +24,21 @@ func Init(ctx context.Context, opts ...ucp.Option) (*Comm, error) {
 	if err != nil {
 		launcher.Abort(err.Error()) // or the others would wait for this rank
 		_ = launcher.Close()
-		return nil, err
+		return nil, blameSelf(launcher.Identity(), err)
 	}
-	return join(ctx, launcher, c)
+	world, err := join(ctx, launcher, c)
+	if err != nil && ctx.Err() == nil && !errors.Is(err, status.ErrPeerFailed) {
+		err = blameSelf(launcher.Identity(), err)
+	}
+	return world, err
+}
+
+// blameSelf names this rank in a failure of its own, as the other ranks' errors do.
+func blameSelf(id launch.Identity, err error) error {
+	if named, ok := errors.AsType[*status.Error](err); ok && named.Rank < 0 && id.Size > 1 {
+		return &status.Error{Op: named.Op, Rank: id.Rank, Transport: named.Transport, Err: named.Err}
+	}
+	return err
 }
 
 func join(ctx context.Context, launcher launch.Job, c *ucp.Context) (*Comm, error) {

@@ -3,6 +3,7 @@ package rma
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math"
 	"sync/atomic"
@@ -106,6 +107,9 @@ func create[T any](ctx context.Context, c *comm.Comm, kind group.Kind, opts []Op
 
 // introduce gathers a record from every rank. One rank's failure fails them all.
 func (b *builder) introduce(ctx context.Context, failure error, record []byte) (records []byte, _ error) {
+	if _, named := errors.AsType[*status.Error](failure); failure != nil && !named {
+		failure = &status.Error{Rank: b.parent.Members()[b.rank], Err: failure} // as the others will have it
+	}
 	if b.agreed == nil {
 		records, b.agreed = b.parent.Introduce(ctx, b.call, failure, record)
 	}
