@@ -83,7 +83,7 @@ func (g *Group) AlltoallUneven(ctx context.Context, call Call, dst []byte, dstCo
 	}
 	var payload [wordSize]byte
 	binary.NativeEndian.PutUint64(payload[:], balance)
-	sum, err := g.agree(ctx, &call, nil, payload[:], checksum, wordSize)
+	sum, err := g.carry(ctx, &call, nil, payload[:], checksum, wordSize)
 	if err != nil {
 		return err
 	}

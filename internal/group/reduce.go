@@ -25,7 +25,7 @@ const (
 func (g *Group) Reduce(ctx context.Context, call Call, dst, src []byte) error {
 	size := g.Size()
 	if len(src) <= smallLimit || len(src) <= leastBlock*size {
-		result, err := g.agree(ctx, &call, nil, src, reduce, len(src))
+		result, err := g.carry(ctx, &call, nil, src, reduce, len(src))
 		copy(dst, result)
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/wire"
 )
 
@@ -27,12 +28,15 @@ func (g *Group) Split(ctx context.Context, kind Kind, color, key int) (*Group, e
 		record = appendWord(record, v)
 	}
 	records, err := g.Introduce(ctx, Call{Kind: kind}, nil, record)
+	told := func(rank, which int) int { return word(records, rank*splitWords+which) }
+	if err == nil && told(g.rank, colorWord) != color {
+		err = fault.Rank(-1, "the ranks changed this one's color")
+	}
 	if err != nil || color < 0 {
 		channel.Close(errLeft)
 		messages.Close(errLeft)
 		return nil, err
 	}
-	told := func(rank, which int) int { return word(records, rank*splitWords+which) }
 	var ranks []int
 	for rank := range g.Size() {
 		if told(rank, colorWord) == color {
