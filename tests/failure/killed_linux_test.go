@@ -1,0 +1,63 @@
+package failure
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/oriel-hpc/oriel/tests/internal/jobtest"
+	"github.com/oriel-hpc/oriel/ucp/comm"
+)
+
+// dead reports whether every thread of a process has exited, so that its descriptors are closed.
+func dead(pid int) bool {
+	status, err := os.ReadFile(fmt.Sprint("/proc/", pid, "/status"))
+	return err != nil || bytes.Contains(status, []byte("State:\tZ")) && bytes.Contains(status, []byte("Threads:\t1\n"))
+}
+
+// The second starts when the kernel has finished with the victim, and is counted
+// in short sleeps. A stall of the observer, however long, then costs only one.
+func TestKilledRankIsNoticedWithinASecond(t *testing.T) {
+	const victim, tick = 1, 10 * time.Millisecond
+	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
+		bareJob{ranks: 2, killed: 1, limit: jobtest.DefaultTimeout}.run(t, func() {
+			ctx := t.Context()
+			c, err := comm.Init(ctx, tr.Options(0)...)
+			require.NoError(t, err)
+			pids := make([]int, c.Size())
+			require.NoError(t, comm.Allgather(ctx, c, pids, []int{os.Getpid()}))
+			receive := func() error {
+				_, err := comm.Recv(ctx, c, 1-c.Rank(), 0, []byte{})
+				return err
+			}
+			if c.Rank() == victim {
+				t.Fatal("the victim lived to see:", receive())
+			}
+
+			waits := []func() error{receive, func() error { return c.Barrier(ctx) }}
+			ended := make(chan error, len(waits))
+			for _, wait := range waits {
+				go func() { ended <- wait() }()
+			}
+			time.Sleep(5 * tick) // the promise holds in any case, but is hardest to keep for waiters that sleep
+			require.Empty(t, ended)
+			require.NoError(t, syscall.Kill(pids[victim], syscall.SIGKILL))
+			for !dead(pids[victim]) {
+				time.Sleep(time.Millisecond)
+			}
+			for waited := time.Duration(0); len(ended) < len(waits); waited += tick {
+				require.Less(t, waited, jobtest.Stretch(time.Second), "a wait has outlived the rank")
+				time.Sleep(tick)
+			}
+			for range waits {
+				require.NoError(t, blames(<-ended, victim))
+			}
+			require.NoError(t, blames(c.Close(ctx), victim))
+		})
+	})
+}
