@@ -87,7 +87,7 @@ func turnAway(ctx context.Context, c *comm.Comm) error {
 func assertHidden(t *testing.T, output string, secret []byte) {
 	t.Helper()
 	for _, form := range []string{
-		string(secret), strings.Trim(fmt.Sprintf("%q", secret), `"`), fmt.Sprintf("%x", secret), fmt.Sprint(secret),
+		string(secret), strings.Trim(fmt.Sprintf("%q", secret), `"`), fmt.Sprintf("%x", secret), fmt.Sprintf("%d", secret),
 		base64.RawStdEncoding.EncodeToString(secret), base64.RawURLEncoding.EncodeToString(secret),
 	} {
 		assert.NotContains(t, output, form)
