@@ -63,7 +63,7 @@ func (e *Endpoint) startDial(address *wire.Address) {
 		return
 	}
 	w.spawn(func() {
-		ctx, cancel := context.WithTimeout(w.life, w.context.settings.PeerTimeout)
+		ctx, cancel := w.patiently(w.life)
 		defer cancel()
 		if err := e.dial(ctx, address); err != nil {
 			w.lock()
@@ -86,7 +86,10 @@ func (e *Endpoint) dial(ctx context.Context, address *wire.Address) error {
 			address, err = wire.ParseAddress(encoded)
 		}
 		if err != nil {
-			return fmt.Errorf("%w: fetch its address: %w", status.ErrPeerFailed, err)
+			// The launcher is at fault, if anyone, so its error is kept only as words.
+			failure := &routeError{kind: status.ErrPeerFailed}
+			failure.add("fetch its address", errors.New(err.Error()))
+			return failure
 		}
 	}
 	settled := func() bool { return e.Up() || e.Err() != nil }

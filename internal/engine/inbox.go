@@ -51,7 +51,9 @@ func (e *Endpoint) receive() bool {
 	}
 	e.in.silent, e.heard = 0, true
 	err = e.feed(b)
-	e.writeAnswers()
+	if e.writeAnswers(); err == nil && e.in.answerBytes > 2*maxAnswers {
+		err = broke(fault.Invalid("it asks and never reads")) // by frames that need no credit
+	}
 	if len(e.worker.news) > 0 {
 		e.worker.actOnNews()
 	}
@@ -224,7 +226,7 @@ func (e *Endpoint) handle(h *wire.Header, payload []byte) error {
 		e.onRevoke(h)
 		e.answer(h.ID, 1, nil)
 	case wire.Ping:
-		e.tell(wire.Header{Type: wire.Pong}, nil)
+		e.onPing()
 	case wire.Pong:
 	case wire.Failed, wire.Abort:
 		e.onNews(h, payload)
@@ -246,7 +248,7 @@ func (e *Endpoint) onReply(h *wire.Header, payload []byte) error {
 	e.mu.Lock()
 	o := e.slot(h.ID)
 	ok := wire.Code(h.Op) == wire.CodeOK
-	if o == nil || o.owed == 0 || h.Offset > uint64(o.owed) || ok && !o.abandoned && !o.take(payload, int(h.Length)) {
+	if o == nil || o.owed == 0 || h.Offset > uint64(o.owed) || ok && !o.abandoned && !o.take(payload, int(h.Length), int(h.Offset)) {
 		e.mu.Unlock()
 		return broke(fault.Invalid("a reply fits no request"))
 	}
@@ -274,7 +276,7 @@ func (e *Endpoint) onReply(h *wire.Header, payload []byte) error {
 }
 
 // take stores the n bytes of a reply, unless they are in place, and reports whether they fit.
-func (o *op) take(payload []byte, n int) bool {
+func (o *op) take(payload []byte, n, units int) bool {
 	switch {
 	case o.failure != nil:
 		return true // an earlier part was refused, so these have no place
@@ -282,7 +284,7 @@ func (o *op) take(payload []byte, n int) bool {
 		if !o.unpackRows(payload) {
 			return false
 		}
-	case n > len(o.dst)-o.got:
+	case n > len(o.dst)-o.got, n != units && o.head.Reads():
 		return false
 	default:
 		copy(o.dst[o.got:], payload)

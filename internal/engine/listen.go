@@ -2,7 +2,6 @@ package engine
 
 import (
 	"container/list"
-	"context"
 	"errors"
 	"net"
 	"sync"
@@ -121,7 +120,7 @@ func (w *Worker) addStranger(socket net.Conn) (proved func()) {
 }
 
 func (w *Worker) accept(t transport.Transport, socket net.Conn, proved func()) {
-	ctx, cancel := context.WithTimeout(w.life, w.context.settings.PeerTimeout)
+	ctx, cancel := w.patiently(w.life)
 	defer cancel()
 	defer proved()
 	var (

@@ -54,6 +54,17 @@ func (e *Endpoint) checkSilence(timeout time.Duration) {
 	}
 }
 
+// onPing answers, unless something is on its way already: that is as good an
+// answer, and a peer that never reads must not fill the outbox.
+func (e *Endpoint) onPing() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.out.length == 0 {
+		e.addFree(&wire.Header{Type: wire.Pong}, nil)
+	}
+	e.pump()
+}
+
 // patiently returns a context that ends after PEER_TIMEOUT, counted in ticks for the same reason.
 func (w *Worker) patiently(parent context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(parent)

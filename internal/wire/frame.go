@@ -166,13 +166,16 @@ func (h *Header) Cost() int { return Overhead + int(h.Length) }
 // Units is how much the replies to this request settle in all: the bytes of a
 // read, or else one.
 func (h *Header) Units() int {
-	switch h.Type {
-	case Get, Fetch, Load:
-		if h.Flags == 0 {
-			return int(h.Length)
-		}
-	case Pull:
+	switch {
+	case h.Reads():
+		return int(h.Length)
+	case h.Type == Pull:
 		return int(h.Offset)
 	}
 	return 1
+}
+
+// Reads reports whether the replies to this request bring Length bytes of a region.
+func (h *Header) Reads() bool {
+	return (h.Type == Get || h.Type == Fetch || h.Type == Load) && h.Flags == 0
 }
