@@ -3,13 +3,16 @@ package engine
 import (
 	"container/list"
 	"errors"
+	"log/slog"
 	"net"
 	"sync"
 	"time"
 
 	"github.com/oriel-hpc/oriel/internal/handshake"
 	"github.com/oriel-hpc/oriel/internal/transport"
+	sockets "github.com/oriel-hpc/oriel/internal/transport/socket"
 	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
 // listening is the part of a worker that peers connect to. A transport does not
@@ -82,7 +85,7 @@ const acceptPause = 50 * time.Millisecond
 // least once, when the socket no longer counts as a stranger's.
 func (w *Worker) acceptAll(name string, l net.Listener, serve func(socket net.Conn, proved func())) {
 	for failing := false; ; {
-		socket, err := l.Accept()
+		socket, err := sockets.Accept(l)
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
@@ -142,7 +145,11 @@ func (w *Worker) accept(t transport.Transport, socket net.Conn, proved func()) {
 	if err == nil {
 		return
 	}
-	w.context.settings.Log.Debug("dropped a connection", "transport", t.Name(), "error", err)
+	level := slog.LevelDebug
+	if errors.Is(err, status.ErrLimit) {
+		level = slog.LevelWarn // the dialer sees only that it was dropped
+	}
+	w.context.settings.Log.Log(w.life, level, "dropped a connection", "transport", t.Name(), "error", err)
 	if e != nil {
 		e.discardIfUnused(err)
 	}

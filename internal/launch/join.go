@@ -51,7 +51,12 @@ func join(ctx context.Context) (Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	return greet(ctx, conn)
+	m, err := greet(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	m.id.OneHost = m.id.OneHost && sameNetwork(door, conn)
+	return m, nil
 }
 
 // Local returns the n ranks of a new job inside this process. Each must be closed.

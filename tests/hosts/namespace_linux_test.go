@@ -143,9 +143,12 @@ func TestRanksWithNoRouteSayWhy(t *testing.T) {
 	run(t, 3, onHosts(t, 3), (*rank).requireNoRoute)
 }
 
-// The ranks of oriel run listen on loopback only, so a link does not help them.
 func TestRanksInLinkedNetworkNamespaces(t *testing.T) {
-	run(t, 2, onHosts(t, 2, "192.0.2.1/24", "192.0.2.2/24"), (*rank).requireNoRoute)
+	run(t, 2, onHosts(t, 2, "192.0.2.1/24", "192.0.2.2/24"), func(r *rank) {
+		c := r.init(anyRoute()...)
+		r.work(c, "tcp", 0)
+		require.NoError(r, c.Close(r.ctx))
+	})
 }
 
 func (r *rank) requireNoRoute() {

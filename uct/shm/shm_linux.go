@@ -64,8 +64,6 @@ type listener struct {
 
 func (l *listener) Address() []byte { return slices.Clone(l.address) }
 
-func (l *listener) Accept() (net.Conn, error) { return socket.Accept(l.Listener) }
-
 func (*medium) Listen(bool) (transport.Listener, error) {
 	address := make([]byte, addressSize)
 	rand.Read(address)

@@ -134,7 +134,7 @@ func (l *listener) Address() []byte { return l.address.encode() }
 // Accept turns away sockets that came to an address which was not offered.
 func (l *listener) Accept() (net.Conn, error) {
 	for {
-		c, err := socket.Accept(l.Listener)
+		c, err := l.Listener.Accept()
 		if err != nil || slices.Contains(l.address.ips, addrPort(c.LocalAddr()).Addr()) {
 			return c, err
 		}
