@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/oriel-hpc/oriel/internal/locality"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -13,18 +14,10 @@ const (
 	maxIPs   = 64 // in one address
 )
 
-// A hostHint tells network namespaces apart, and is zero if unknown. It only
-// saves trying a loopback address in vain; the handshake proves who answered.
-type hostHint [hintSize]byte
-
-func (h hostHint) mayEqual(other hostHint) bool {
-	return h == other || h == hostHint{} || other == hostHint{}
-}
-
 // An address says where a listener is. It is encoded as the hint, the port in
 // network order, and then each IP address after a byte that gives its length.
 type address struct {
-	host hostHint
+	host locality.ID
 	port uint16
 	ips  []netip.Addr // in the order to try them
 }
@@ -42,7 +35,7 @@ func decodeAddress(b []byte) (address, error) {
 	if len(b) <= hintSize+2 {
 		return badAddress("is too short")
 	}
-	a := address{host: hostHint(b), port: binary.BigEndian.Uint16(b[hintSize:])}
+	a := address{host: locality.ID(b), port: binary.BigEndian.Uint16(b[hintSize:])}
 	if a.port == 0 {
 		return badAddress("has no port")
 	}

@@ -1,7 +1,6 @@
 package tcp
 
 import (
-	"crypto/sha256"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -42,12 +41,3 @@ func undelivered(fd int) int {
 }
 
 func tuneLocal(int) {}
-
-func thisHost() hostHint {
-	boot, err := unix.Sysctl("kern.bootsessionuuid")
-	if err != nil {
-		return hostHint{}
-	}
-	sum := sha256.Sum256([]byte(boot))
-	return hostHint(sum[:])
-}

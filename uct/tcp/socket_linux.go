@@ -1,8 +1,6 @@
 package tcp
 
 import (
-	"crypto/sha256"
-	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -58,14 +56,4 @@ func undelivered(fd int) int {
 // is in every kernel and open to every user.
 func tuneLocal(fd int) {
 	_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") // only tuning
-}
-
-func thisHost() hostHint {
-	boot, bootErr := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	namespace, namespaceErr := os.Readlink("/proc/thread-self/ns/net")
-	if bootErr != nil || namespaceErr != nil {
-		return hostHint{}
-	}
-	sum := sha256.Sum256(append(boot, namespace...))
-	return hostHint(sum[:])
 }

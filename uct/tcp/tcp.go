@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/locality"
 	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/internal/transport/socket"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -27,7 +28,7 @@ type medium struct {
 	devices  []transport.Device
 	ips      []netip.Addr // of devices, loopback first
 	loopback netip.Addr   // for a job on one host, whatever devices are allowed
-	host     hostHint
+	host     locality.ID
 	closing  lingerers
 }
 
@@ -38,7 +39,7 @@ func New(settings *config.Settings) (transport.Transport, error) {
 	if err != nil {
 		return nil, socket.Failure(status.ErrUnavailable, err)
 	}
-	m := &medium{host: thisHost()}
+	m := &medium{host: locality.Host()}
 	var excluded []string
 	for _, device := range interfaces {
 		ips, err := usableIPs(device)
@@ -181,7 +182,7 @@ func (m *medium) Dial(ctx context.Context, encoded []byte, greet func(net.Conn) 
 
 // candidates returns the addresses of a peer that are worth trying, in order.
 func (m *medium) candidates(to address) ([]netip.Addr, error) {
-	near := m.host.mayEqual(to.host)
+	near := m.host.MayEqual(to.host)
 	mayLeave := !m.ips[len(m.ips)-1].IsLoopback()
 	ips := slices.DeleteFunc(slices.Clone(to.ips), func(ip netip.Addr) bool {
 		return !near && (ip.IsLoopback() || !mayLeave)

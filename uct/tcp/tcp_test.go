@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/locality"
 	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/internal/transport/transporttest"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -82,7 +83,7 @@ func TestAcceptTurnsAwayOtherAddresses(t *testing.T) {
 }
 
 func TestCandidates(t *testing.T) {
-	here, there := hostHint{1}, hostHint{2}
+	here, there := locality.ID{1}, locality.ID{2}
 	both, loopback := ips("127.0.0.1", "192.0.2.1"), ips("127.0.0.1")
 	for _, test := range []struct {
 		mine []netip.Addr
@@ -162,7 +163,7 @@ func TestAddressWithTooManyIPs(t *testing.T) {
 }
 
 func FuzzAddress(f *testing.F) {
-	f.Add(address{host: hostHint{1}, port: 80, ips: ips("127.0.0.1", "2001:db8::1")}.encode())
+	f.Add(address{host: locality.ID{1}, port: 80, ips: ips("127.0.0.1", "2001:db8::1")}.encode())
 	f.Add(address{port: 80, ips: ips("0.0.0.0")}.encode())
 	f.Add(address{port: 80, ips: ips("::ffff:127.0.0.1")}.encode())
 	f.Add(address{ips: ips("::1")}.encode())
