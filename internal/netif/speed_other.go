@@ -1,0 +1,5 @@
+//go:build !linux
+
+package netif
+
+func linkSpeed(string) Speed { return 0 }
