@@ -58,6 +58,9 @@ func (w *Worker) initPacing() {
 	}
 }
 
+// SetCrowded says whether the ranks that run on this one's cores outnumber them.
+func (w *Worker) SetCrowded(crowded bool) { w.crowded.Store(crowded && !w.job.InProcess) }
+
 var epoch = time.Now()
 
 // clock is monotonic and positive.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"math/bits"
 	"slices"
 
 	"github.com/oriel-hpc/oriel/internal/fault"
@@ -19,42 +18,13 @@ import (
 // still meet, all learn of it, and none has been handed data. Small
 // collectives need nothing more.
 
-// A step is one exchange of the agreement.
-type step struct {
-	to, from int
-	last     bool // what is received is the outcome
-}
-
-// doubling is recursive doubling. Ranks beyond a power of two first pair off
-// with a neighbour, so every rank always holds a run of consecutive ranks.
-func doubling(rank, size int) (plan []step) {
-	power := 1 << (bits.Len(uint(size)) - 1)
-	extra := size - power
-	place := rank - extra
-	if rank < 2*extra {
-		if rank%2 == 1 {
-			return []step{{to: rank - 1, from: rank - 1, last: true}}
-		}
-		place, plan = rank/2, []step{{to: nobody, from: rank + 1}}
-	}
-	for bit := 1; bit < power; bit *= 2 {
-		other := place ^ bit
-		other += min(other, extra)
-		plan = append(plan, step{to: other, from: other})
-	}
-	if rank < 2*extra {
-		plan = append(plan, step{to: rank + 1, from: nobody})
-	}
-	return plan
-}
-
 // A merge says how two ranks' payloads become one.
 type merge uint8
 
 const (
 	nothing     merge = iota
-	concatenate       // the lower rank's first
-	reduce            // by the call's Op, the lower rank's on the left
+	concatenate       // in the order of places
+	reduce            // by the call's Op, the earlier place's on the left
 	checksum          // the sum of one word
 	counted           // a table of sizes that must be equal, and then as concatenate
 )
@@ -74,6 +44,16 @@ func (g *Group) agree(ctx context.Context, call *Call, failure error, payload []
 	if err := g.channel.Enter(); err != nil {
 		return nil, g.giveUp(err)
 	}
+	if g.unsurveyed {
+		if err := g.survey(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return g.gather(ctx, call, failure, payload, how, room)
+}
+
+// gather is the exchanges of an agreement.
+func (g *Group) gather(ctx context.Context, call *Call, failure error, payload []byte, how merge, room int) ([]byte, error) {
 	if room = callSize + max(room, failureRoom); len(g.in) < room {
 		g.out, g.in = make([]byte, room), make([]byte, room)
 	}
@@ -85,7 +65,7 @@ func (g *Group) agree(ctx context.Context, call *Call, failure error, payload []
 	if how == counted {
 		head, how = callSize+wordSize*g.Size(), concatenate
 	}
-	for _, s := range g.plan {
+	for _, s := range g.shape.Load().plan {
 		n, err := g.exchange(ctx, s.to, out, s.from, g.in)
 		switch in := g.in[:n]; {
 		case err != nil:
@@ -96,18 +76,18 @@ func (g *Group) agree(ctx context.Context, call *Call, failure error, payload []
 		case s.last:
 			out = append(out[:0], in...)
 		case out[0]|in[0] != 0 || string(out[:callSize]) != string(in[:callSize]):
-			out = g.disagree(out, in, s.from)
+			out = g.disagree(out, in, s)
 		case n < head:
 			return nil, g.broken(s.from)
 		case head > callSize && string(out[:head]) != string(in[:head]):
-			out = g.disagree(out, in, s.from)
-		case how == concatenate && s.from < g.rank:
+			out = g.disagree(out, in, s)
+		case how == concatenate && s.earlier:
 			out = slices.Insert(out, head, in[head:]...)
 		case how == concatenate:
 			out = append(out, in[head:]...)
 		case len(in) != len(out):
 			return nil, g.broken(s.from)
-		case how == reduce && s.from < g.rank:
+		case how == reduce && s.earlier:
 			kernel.Combine(call.Op, call.Elem, out[callSize:], in[callSize:], out[callSize:])
 		case how == reduce:
 			kernel.Apply(call.Op, call.Elem, out[callSize:], in[callSize:])
@@ -134,20 +114,20 @@ func (g *Group) broken(rank int) error {
 
 // disagree merges two messages of which one has failed, or whose calls differ.
 // Both sides come to the same error.
-func (g *Group) disagree(out, in []byte, from int) []byte {
+func (g *Group) disagree(out, in []byte, s step) []byte {
 	mine, theirs := parseCall(out), parseCall(in)
 	flags := out[0] | in[0] | failed
 	if mine.Kind.final() || theirs.Kind.final() {
 		flags |= left
 	}
 	switch {
-	case in[0] != 0 && (out[0] == 0 || from < g.rank):
+	case in[0] != 0 && (out[0] == 0 || s.earlier):
 		out = append(out[:callSize], in[callSize:min(len(in), callSize+failureRoom)]...)
 	case out[0] != 0:
-	case from < g.rank:
-		out = withFailure(out, -1, explain(from, in, g.rank, out))
+	case s.from < g.rank:
+		out = withFailure(out, -1, explain(s.from, in, g.rank, out))
 	default:
-		out = withFailure(out, -1, explain(g.rank, out, from, in))
+		out = withFailure(out, -1, explain(g.rank, out, s.from, in))
 	}
 	out[0] = flags
 	return out

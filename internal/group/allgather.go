@@ -36,7 +36,12 @@ func (g *Group) compare(ctx context.Context, call *Call) error {
 // Introduce gathers one small record of the same length from every rank, or
 // fails on all ranks if any brings a failure. The result is valid until the next collective.
 func (g *Group) Introduce(ctx context.Context, call Call, failure error, record []byte) ([]byte, error) {
-	return g.carry(ctx, &call, failure, record, concatenate, len(record)*g.Size())
+	all, err := g.carry(ctx, &call, failure, record, concatenate, len(record)*g.Size())
+	if s := g.shape.Load(); err == nil && s.order != nil {
+		s.sort(g.in[:len(all)], all, division{each: len(record)})
+		return g.in[:len(all)], nil
+	}
+	return all, err
 }
 
 // Allgather fills dst with every rank's src, in the order of the ranks.
@@ -72,20 +77,21 @@ func (g *Group) AllgatherUneven(ctx context.Context, call Call, dst, src []byte,
 	if err != nil {
 		return err
 	}
+	parts := packed(&g.starts[0], counts, call.ElemSize)
 	if small {
-		copy(dst, all[table:])
+		g.shape.Load().sort(dst, all[table:], parts)
 		return nil
 	}
-	parts := packed(&g.starts[0], counts, call.ElemSize)
 	place(parts.part(dst, g.rank), src)
 	return g.ring(ctx, dst, parts)
 }
 
 // ring passes the parts of buf round the ranks until each has all. Each starts with its own.
 func (g *Group) ring(ctx context.Context, buf []byte, parts division) error {
+	s := g.shape.Load()
 	for step := range g.Size() - 1 {
-		out, in := parts.part(buf, g.ahead(-step)), parts.part(buf, g.ahead(-step-1))
-		if err := g.swap(ctx, g.ahead(1), out, g.ahead(-1), in); err != nil {
+		out, in := parts.part(buf, s.around(-step)), parts.part(buf, s.around(-step-1))
+		if err := g.swap(ctx, s.around(1), out, s.around(-1), in); err != nil {
 			return err
 		}
 	}

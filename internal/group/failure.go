@@ -65,7 +65,7 @@ func (g *Group) usable() error {
 func (g *Group) tell(number uint64, err error) {
 	for rank := range g.members {
 		// A partner in the agreement would wait for this rank, connected or not.
-		partner := slices.ContainsFunc(g.plan, func(s step) bool { return s.to == rank || s.from == rank })
+		partner := slices.ContainsFunc(g.shape.Load().plan, func(s step) bool { return s.to == rank || s.from == rank })
 		if env := g.envelope(rank, 0); rank != g.rank && (partner || env.To.Up()) {
 			env.To.Dial()
 			g.channel.GiveUp(env, number, err)

@@ -27,23 +27,26 @@ type Group struct {
 	messageIDs []uint32 // like ids
 	closing    sync.Once
 
+	shape   atomic.Pointer[shape]
 	queue   queue
 	refusal sync.Once // tells the others that this rank begins no more collectives
 
 	// All that follows belongs to the collective that is under way.
-	busy    atomic.Bool
-	gaveUp  error // why a collective failed and broke the group
-	plan    []step
-	out, in []byte // messages of the agreement
-	flights [inFlight]flight
-	oldest  int    // the flight to use next
-	scratch []byte // at most two blocks of a reduction, or a few tiny ones for each rank
-	starts  [2][]int
+	busy       atomic.Bool
+	gaveUp     error  // why a collective failed and broke the group
+	unsurveyed bool   // it is the job's own group, and has had no collective
+	out, in    []byte // messages of the agreement
+	flights    [inFlight]flight
+	oldest     int    // the flight to use next
+	scratch    []byte // at most two blocks of a reduction, or a few tiny ones for each rank
+	starts     [2][]int
 }
 
 func newGroup(job *Job, members []int, rank int, channel *engine.Channel, ids []uint32) *Group {
 	channel.Enrol(members)
-	return &Group{job: job, members: members, rank: rank, channel: channel, ids: ids, plan: doubling(rank, len(members))}
+	g := &Group{job: job, members: members, rank: rank, channel: channel, ids: ids}
+	g.shape.Store(job.shapeOf(rank, members))
+	return g
 }
 
 // Twin is a group of the same ranks on another channel, whose ID at each rank is in ids.

@@ -20,6 +20,7 @@ type Job struct {
 	context  *engine.Context
 	worker   *engine.Worker
 	world    *Group
+	hosts    []uint64 // by rank; set by the first collective
 	closing  sync.Once
 
 	mu      sync.Mutex
@@ -53,6 +54,7 @@ func Join(ctx context.Context, launcher launch.Job, c *engine.Context) (_ *Group
 	}
 	// Every rank makes these channels at the same point, so they have the same IDs everywhere.
 	j.world = newGroup(j, members, id.Rank, j.worker.NewChannel(wire.ClassCollective), nil)
+	j.world.unsurveyed = true
 	j.world.messages = j.worker.NewChannel(wire.ClassUser)
 	j.world.messages.Expect(members)
 	var address []byte

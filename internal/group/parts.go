@@ -37,7 +37,7 @@ func (g *Group) borrow(n int) []byte {
 	return g.scratch[:n]
 }
 
-// ahead is the rank n places after the caller's, round the ring. N is at least -Size.
+// ahead is the rank n after the caller's, counting round. N is at least -Size.
 func (g *Group) ahead(n int) int { return (g.rank + g.Size() + n) % g.Size() }
 
 // place copies src to dst, unless it is there already.

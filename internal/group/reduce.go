@@ -20,12 +20,18 @@ const (
 // Reduce combines every rank's src. For Allreduce the result is in every dst.
 // For Reduce it is in the root's, and dst is empty elsewhere.
 //
-// The order of the operands depends only on the length and the number of ranks,
+// The order of the operands depends only on the length and the group's shape,
 // and ranks that compute the same element do so in the same order.
 func (g *Group) Reduce(ctx context.Context, call Call, dst, src []byte) error {
 	size := g.Size()
 	if len(src) <= smallLimit || len(src) <= leastBlock*size {
-		result, err := g.carry(ctx, &call, nil, src, reduce, len(src))
+		share, how := src, reduce
+		if call.Op == kernel.Replace { // it picks the last rank, which need not have the last place
+			if how = concatenate; g.rank != size-1 {
+				share = nil
+			}
+		}
+		result, err := g.carry(ctx, &call, nil, share, how, len(src))
 		copy(dst, result)
 		return err
 	}
@@ -57,11 +63,11 @@ func (g *Group) reduceRound(ctx context.Context, call *Call, dst, src []byte) er
 // to the owner, and every rank adds its share. It returns the caller's block,
 // which is in its place in dst if there is one.
 func (g *Group) reduceScatter(ctx context.Context, call *Call, dst, src []byte, blocks division) ([]byte, error) {
-	size, op := g.Size(), g.ringOp(call.Op)
+	size, op, s := g.Size(), g.ringOp(call.Op), g.shape.Load()
 	spare := g.borrow(min(2, size-1) * blocks.each)
-	out := blocks.part(src, g.ahead(-1))
+	out := blocks.part(src, s.around(-1))
 	for step := range size - 1 {
-		share := blocks.part(src, g.ahead(-step-2))
+		share := blocks.part(src, s.around(-step-2))
 		in := spare[step%2*blocks.each:][:len(share)]
 		result := in
 		if step == size-2 && len(dst) > 0 {
@@ -70,7 +76,7 @@ func (g *Group) reduceScatter(ctx context.Context, call *Call, dst, src []byte, 
 		var flights [blockPieces]*flight
 		for i := range flights {
 			var err error
-			if flights[i], err = g.launch(ctx, g.ahead(1), piece(out, i*pieceSize), g.ahead(-1), piece(in, i*pieceSize)); err != nil {
+			if flights[i], err = g.launch(ctx, s.around(1), piece(out, i*pieceSize), s.around(-1), piece(in, i*pieceSize)); err != nil {
 				return nil, err
 			}
 		}

@@ -22,11 +22,11 @@ func (g *Group) Broadcast(ctx context.Context, call Call, buf []byte) error {
 	if err := g.compare(ctx, &call); err != nil {
 		return err
 	}
-	// Pieces flow down a binary tree, so no rank sends more than twice the data.
-	size, node := g.Size(), g.ahead(-call.Root)
+	// Pieces flow down a tree, so no rank sends the data more than twice over any medium.
+	parent, children := g.shape.Load().tree(call.Root)
 	for at := 0; at < len(buf); at += pieceSize {
-		if node > 0 {
-			f, err := g.launch(ctx, nobody, nil, (call.Root+(node-1)/2)%size, piece(buf, at))
+		if parent != nobody {
+			f, err := g.launch(ctx, nobody, nil, parent, piece(buf, at))
 			if err == nil {
 				err = g.arrive(ctx, f)
 			}
@@ -34,8 +34,11 @@ func (g *Group) Broadcast(ctx context.Context, call Call, buf []byte) error {
 				return err
 			}
 		}
-		for child := 2*node + 1; child < min(2*node+3, size); child++ {
-			if _, err := g.launch(ctx, (call.Root+child)%size, piece(buf, at), nobody, nil); err != nil {
+		for _, child := range children {
+			if child == nobody {
+				continue
+			}
+			if _, err := g.launch(ctx, child, piece(buf, at), nobody, nil); err != nil {
 				return err
 			}
 		}

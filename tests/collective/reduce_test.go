@@ -36,9 +36,13 @@ func bitsOf(s []float64) []uint64 {
 }
 
 func TestFloatAllreduceGivesTheSameBits(t *testing.T) {
-	var first sync.Map // by length, the first result on any rank of any job
+	var first sync.Map // by length and shape, the first result on any rank of any job
 	options := jobtest.Options{Placements: []jobtest.Placement{jobtest.InProcess}}
 	jobtest.Run(t, 5, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
+		shape := "flat" // all ranks share memory, or none does
+		if t.Transport.IsMix() {
+			shape = string(t.Transport)
+		}
 		for _, n := range []int{40, 1500, 50_001} {
 			src, dst, sum := rough(c.Rank(), n), make([]float64, n), make([]float64, n)
 			for late := range c.Size() {
@@ -48,7 +52,7 @@ func TestFloatAllreduceGivesTheSameBits(t *testing.T) {
 				clear(dst)
 				require.NoError(t, comm.Allreduce(ctx, c, dst, src, reduce.Sum))
 				got := bitsOf(dst)
-				want, _ := first.LoadOrStore(n, got)
+				want, _ := first.LoadOrStore(fmt.Sprint(n, shape), got)
 				same(t, want.([]uint64), got, fmt.Sprintf("with rank %d late", late))
 			}
 			for rank := range c.Size() {

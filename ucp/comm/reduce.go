@@ -13,8 +13,8 @@ import (
 // Allreduce combines every rank's src, element by element, into every rank's
 // dst, which may be src itself. It takes the types and operations of [reduce.Apply].
 //
-// The order of the operands depends only on the length and the number of ranks,
-// so floats give the same bits on every rank and in every run.
+// The order of the operands depends only on the length and on which ranks share
+// a host, so floats give the same bits on every rank and in every such run.
 func Allreduce[T any](ctx context.Context, c *Comm, dst, src []T, op reduce.Op) error {
 	return c.collective(ctx, group.Allreduce, func() error {
 		a := reductionOf(group.Allreduce, src, op)
