@@ -45,6 +45,7 @@ type Settings struct {
 	PeerTimeout     time.Duration
 	Secret          []byte // from SECRET or SECRET_FILE, or nil
 	Encrypt         bool
+	TCPPorts        PortRange
 	SpinTime        time.Duration
 	ShmRingSize     int
 	ShmCrossMemory  bool

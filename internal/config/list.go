@@ -30,6 +30,12 @@ func (l List) Allows(name string) bool {
 // by "all" or by negating others.
 func (l List) Names(name string) bool { return !l.negated && l.covers(name) }
 
+// NamesOnly reports whether the user asked for some things by name, and all of
+// them are of one kind.
+func (l List) NamesOnly(kind func(name string) bool) bool {
+	return !l.negated && len(l.names) > 0 && !slices.ContainsFunc(l.names, func(n string) bool { return n == all || !kind(n) })
+}
+
 // String returns the list in the syntax of a setting.
 func (l List) String() string {
 	switch {

@@ -68,6 +68,14 @@ var table = []setting{
 		parseSite: field(netDevices, parseDevices, List.String).parse,
 	},
 	{
+		name:    "TCP_PORTS",
+		initial: anyPort,
+		accepts: "any, a port, or a range of ports from 1 to 65535, such as 5000-5100",
+		help: "The ports on which workers listen for their peers.\n" +
+			"Each worker on a host takes one for tcp, and one more if it has rdma.",
+		value: field(func(s *Settings) *PortRange { return &s.TCPPorts }, parsePorts, PortRange.String),
+	},
+	{
 		name:    "LOG_LEVEL",
 		initial: "warn",
 		accepts: "error, warn, info or debug",

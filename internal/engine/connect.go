@@ -258,8 +258,8 @@ const (
 )
 
 var (
-	errDuplicate = errors.New("another connection is being made")
-	errGone      = errors.New("one end has given the other up for dead")
+	errDuplicate error = transport.Refusal("another connection is being made")
+	errGone      error = transport.Refusal("one end has given the other up for dead")
 )
 
 // arbitrate settles whether this socket becomes the pair's one connection, since

@@ -28,7 +28,8 @@ type Transport interface {
 
 	// Dial tries the places that a Listener's address names, and returns the
 	// first socket on which greet succeeds. It closes the others. Its error
-	// gives each place with its reason, and wraps the errors of greet.
+	// gives each place with its reason, and wraps the errors of greet, which it
+	// calls for one socket at a time.
 	Dial(ctx context.Context, address []byte, greet func(net.Conn) error) (net.Conn, error)
 
 	// Open turns a greeted socket into a Conn. Both ends call it, and dialed is
@@ -39,6 +40,12 @@ type Transport interface {
 	// Close releases what the transport holds, once its Conns are closed.
 	Close() error
 }
+
+// A Refusal is an error of greet that came from the peer itself, so that Dial
+// has no other place to try.
+type Refusal string
+
+func (r Refusal) Error() string { return string(r) }
 
 // An Adopter is a Transport whose Open also takes a socket that it did not make.
 type Adopter interface {

@@ -4,29 +4,71 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/oriel-hpc/oriel/internal/locality"
+	"github.com/oriel-hpc/oriel/internal/netif"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
 const (
-	hintSize = 16
-	maxIPs   = 64 // in one address
+	hintSize  = len(locality.ID{})
+	maxPlaces = 64 // in one address
 )
 
-// An address says where a listener is. It is encoded as the hint, the port in
-// network order, and then each IP address after a byte that gives its length.
-type address struct {
-	host locality.ID
-	port uint16
-	ips  []netip.Addr // in the order to try them
+// A place is one IP address of a host.
+type place struct {
+	prefix netip.Prefix // the address, with the length of its subnet
+	link   uint32       // the interface's index, which the places on one link share
+	speed  netif.Speed
 }
+
+func (p place) ip() netip.Addr { return p.prefix.Addr() }
+
+func (p place) isLoopback() bool { return p.ip().IsLoopback() }
+
+func placesOf(device netif.Interface) []place {
+	places := make([]place, len(device.Prefixes))
+	for i, prefix := range device.Prefixes {
+		places[i] = place{prefix, uint32(device.Index), device.Speed}
+	}
+	return places
+}
+
+func hasIP(places []place, ip netip.Addr) bool {
+	return slices.ContainsFunc(places, func(p place) bool { return p.ip() == ip })
+}
+
+// neighbour returns the first of some places that has ip on its subnet.
+func neighbour(places []place, ip netip.Addr) (place, bool) {
+	for _, p := range places {
+		if p.prefix.Contains(ip) {
+			return p, true
+		}
+	}
+	return place{}, false
+}
+
+// An address says where a listener is. It is encoded, in network order, as the
+// hint, the port, and then for each place:
+//
+//	length of the IP address (1), IP address, length of the subnet (1), link (4), speed (4)
+type address struct {
+	host   locality.ID
+	port   uint16
+	places []place // loopback first, and then the fastest
+}
+
+const placeTail = 1 + 4 + 4 // what follows the IP address
 
 func (a address) encode() []byte {
 	b := binary.BigEndian.AppendUint16(a.host[:], a.port)
-	for _, ip := range a.ips {
-		b = append(b, byte(ip.BitLen()/8))
-		b = append(b, ip.AsSlice()...)
+	for _, p := range a.places {
+		b = append(b, byte(p.ip().BitLen()/8))
+		b = append(b, p.ip().AsSlice()...)
+		b = append(b, byte(p.prefix.Bits()))
+		b = binary.BigEndian.AppendUint32(b, p.link)
+		b = binary.BigEndian.AppendUint32(b, uint32(p.speed))
 	}
 	return b
 }
@@ -41,17 +83,24 @@ func decodeAddress(b []byte) (address, error) {
 	}
 	for b = b[hintSize+2:]; len(b) > 0; {
 		end := 1 + int(b[0])
-		if end > len(b) {
+		if end+placeTail > len(b) {
 			return badAddress("is cut short")
 		}
 		ip, _ := netip.AddrFromSlice(b[1:end])
-		if !usable(ip) {
+		p := place{
+			prefix: netip.PrefixFrom(ip, int(b[end])),
+			link:   binary.BigEndian.Uint32(b[end+1:]),
+			speed:  netif.Speed(binary.BigEndian.Uint32(b[end+5:])),
+		}
+		switch {
+		case !netif.Usable(ip):
 			return badAddress("holds something other than a unicast IP address")
+		case !p.prefix.IsValid():
+			return badAddress("holds a subnet that is longer than its IP address")
+		case len(a.places) == maxPlaces:
+			return badAddress(fmt.Sprintf("holds more than %d IP addresses", maxPlaces))
 		}
-		if len(a.ips) == maxIPs {
-			return badAddress(fmt.Sprintf("holds more than %d IP addresses", maxIPs))
-		}
-		a.ips, b = append(a.ips, ip), b[end:]
+		a.places, b = append(a.places, p), b[end+placeTail:]
 	}
 	return a, nil
 }
@@ -59,6 +108,3 @@ func decodeAddress(b []byte) (address, error) {
 func badAddress(why string) (address, error) {
 	return address{}, fmt.Errorf("%w: the address %s", status.ErrInvalid, why)
 }
-
-// usable leaves out link-local addresses, which do not say which link they are on.
-func usable(ip netip.Addr) bool { return !ip.Is4In6() && (ip.IsGlobalUnicast() || ip.IsLoopback()) }

@@ -2,8 +2,10 @@ package tcp
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/oriel-hpc/oriel/internal/config"
 	"github.com/oriel-hpc/oriel/internal/locality"
+	"github.com/oriel-hpc/oriel/internal/netif"
 	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/internal/transport/transporttest"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -32,11 +35,12 @@ func TestConformance(t *testing.T) { transporttest.Run(t, overLoopback) }
 
 func BenchmarkTCP(b *testing.B) { transporttest.Benchmark(b, overLoopback) }
 
-func ips(texts ...string) (list []netip.Addr) {
-	for _, text := range texts {
-		list = append(list, netip.MustParseAddr(text))
+// on returns the places of a link.
+func on(link uint32, speed netif.Speed, prefixes ...string) (places []place) {
+	for _, prefix := range prefixes {
+		places = append(places, place{netip.MustParsePrefix(prefix), link, speed})
 	}
-	return list
+	return places
 }
 
 func listen(t *testing.T, tr transport.Transport, oneHost bool) *listener {
@@ -58,7 +62,8 @@ func TestListensOnLoopbackOnly(t *testing.T) {
 	for _, l := range []*listener{listen(t, everywhere, true), listen(t, transporttest.New(t, overLoopback), false)} {
 		bound := addrPort(l.Addr()).Addr()
 		require.True(t, bound.IsLoopback())
-		require.Equal(t, []netip.Addr{bound}, l.address.ips)
+		require.Len(t, l.address.places, 1)
+		require.Equal(t, bound, l.address.places[0].ip())
 	}
 }
 
@@ -67,7 +72,7 @@ func TestAcceptTurnsAwayOtherAddresses(t *testing.T) {
 	l, err := tr.Listen(true)
 	require.NoError(t, err)
 	address := l.Address()
-	l.(*listener).address.ips = nil
+	l.(*listener).address.places = nil
 	done := make(chan error)
 	go func() {
 		_, err := l.Accept()
@@ -82,30 +87,54 @@ func TestAcceptTurnsAwayOtherAddresses(t *testing.T) {
 	require.ErrorIs(t, <-done, net.ErrClosed)
 }
 
+func TestListOfRDMADevicesLeavesEveryInterface(t *testing.T) {
+	everywhere, err := over("all")
+	require.NoError(t, err)
+	tr, err := over("mlx5_0:1, MLX5_1:2")
+	require.NoError(t, err)
+	require.Equal(t, everywhere.Devices(), tr.Devices())
+
+	tr, err = over("mlx5_0:1,lo,lo0")
+	require.NoError(t, err)
+	require.Len(t, tr.Devices(), 1)
+	for _, devices := range []string{"mlx5_0:1,absent0", "^all"} {
+		_, err = over(devices)
+		require.ErrorIs(t, err, status.ErrUnavailable, devices)
+	}
+}
+
 func TestCandidates(t *testing.T) {
 	here, there := locality.ID{1}, locality.ID{2}
-	both, loopback := ips("127.0.0.1", "192.0.2.1"), ips("127.0.0.1")
+	loopback := on(1, 0, "127.0.0.1/8")
+	mine := slices.Concat(loopback, on(2, 25_000, "10.2.0.1/24"), on(3, 1000, "10.1.0.1/24", "fd01::1/64"), on(4, 0, "10.3.0.1/24", "10.4.0.1/24"))
+	theirs := slices.Concat(loopback,
+		on(2, 400_000, "10.9.0.2/24"),               // routed
+		on(3, 100_000, "10.1.0.2/24", "fd01::2/64"), // slow at this end
+		on(4, 25_000, "10.2.0.2/24"),
+		on(5, 10_000, "10.3.0.2/24"), // of unknown speed at this end
+		on(6, 0, "10.8.0.2/24", "10.4.0.2/24"))
+	const far = "10.2.0.2:7 10.3.0.2:7 10.1.0.2:7 [fd01::2]:7 10.4.0.2:7 10.9.0.2:7 10.8.0.2:7"
 	for _, test := range []struct {
-		mine []netip.Addr
+		mine []place
 		to   address
-		want []netip.Addr
+		want string
 	}{
-		{both, address{host: here, ips: both}, both},
-		{both, address{ips: both}, both},
-		{both, address{host: there, ips: both}, both[1:]},
-		{both, address{host: there, ips: loopback}, nil},
-		{loopback, address{host: there, ips: both}, nil},
+		{mine, address{here, 7, theirs}, "127.0.0.1:7 " + far},
+		{mine, address{locality.ID{}, 7, theirs}, "127.0.0.1:7 " + far},
+		{mine, address{there, 7, theirs}, far},
+		{mine, address{there, 7, loopback}, ""},
+		{loopback, address{there, 7, theirs}, ""},
 	} {
-		got, err := (&medium{host: here, ips: test.mine}).candidates(test.to)
-		require.Equal(t, test.want, got)
-		require.Equal(t, test.want == nil, errors.Is(err, status.ErrPeerFailed))
+		got, err := (&medium{host: here, places: test.mine}).candidates(test.to)
+		require.Equal(t, "["+test.want+"]", fmt.Sprint(got))
+		require.Equal(t, test.want == "", errors.Is(err, status.ErrPeerFailed))
 	}
 }
 
 func TestDialTriesEachPlace(t *testing.T) {
 	tr := transporttest.New(t, overLoopback)
 	to := listen(t, tr, true).address
-	to.ips = append(to.ips, to.ips[0])
+	to.places = append(to.places, to.places[0])
 	first, second := errors.New("first refusal"), errors.New("second refusal")
 	dial := func(answers ...error) (net.Conn, error) {
 		return tr.Dial(t.Context(), to.encode(), func(net.Conn) (err error) {
@@ -120,7 +149,7 @@ func TestDialTriesEachPlace(t *testing.T) {
 	_, err = dial(first, second)
 	require.ErrorIs(t, err, first)
 	require.ErrorIs(t, err, second)
-	at := netip.AddrPortFrom(to.ips[0], to.port).String()
+	at := netip.AddrPortFrom(to.places[0].ip(), to.port).String()
 	require.EqualError(t, err, at+": first refusal; "+at+": second refusal")
 }
 
@@ -153,28 +182,42 @@ func TestLargeReadsAreNotCopied(t *testing.T) {
 
 func TestAddressWithTooManyIPs(t *testing.T) {
 	a := address{port: 80}
-	for range maxIPs + 1 {
+	for range maxPlaces + 1 {
 		_, err := decodeAddress(a.encode())
-		require.Equal(t, len(a.ips) > 0, err == nil)
-		a.ips = append(a.ips, ips("127.0.0.1")...)
+		require.Equal(t, len(a.places) > 0, err == nil)
+		a.places = append(a.places, on(1, 0, "127.0.0.1/8")...)
 	}
 	_, err := decodeAddress(a.encode())
 	require.ErrorIs(t, err, status.ErrInvalid)
 }
 
+func TestAddressCarriesSubnetLinkAndSpeed(t *testing.T) {
+	a := address{locality.ID{1}, 80, slices.Concat(on(70_000, 800_000, "10.0.0.1/8", "fd00::1/128"), on(2, 0, "192.0.2.1/32"))}
+	encoded := a.encode()
+	got, err := decodeAddress(encoded)
+	require.NoError(t, err)
+	require.Equal(t, a, got)
+
+	_, err = decodeAddress(encoded[:len(encoded)-1])
+	require.ErrorContains(t, err, "cut short")
+	encoded[len(encoded)-placeTail]++
+	_, err = decodeAddress(encoded)
+	require.ErrorContains(t, err, "subnet")
+}
+
 func FuzzAddress(f *testing.F) {
-	f.Add(address{host: locality.ID{1}, port: 80, ips: ips("127.0.0.1", "2001:db8::1")}.encode())
-	f.Add(address{port: 80, ips: ips("0.0.0.0")}.encode())
-	f.Add(address{port: 80, ips: ips("::ffff:127.0.0.1")}.encode())
-	f.Add(address{ips: ips("::1")}.encode())
+	f.Add(address{host: locality.ID{1}, port: 80, places: on(2, 1000, "127.0.0.1/8", "2001:db8::1/64")}.encode())
+	f.Add(address{port: 80, places: on(1, 0, "0.0.0.0/0")}.encode())
+	f.Add(address{port: 80, places: on(1, 0, "::ffff:127.0.0.1/128")}.encode())
+	f.Add(address{places: on(1, 0, "::1/128")}.encode())
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		a, err := decodeAddress(encoded)
 		if err != nil {
 			require.ErrorIs(t, err, status.ErrInvalid)
 			return
 		}
-		require.NotEmpty(t, a.ips)
-		require.LessOrEqual(t, len(a.ips), maxIPs)
+		require.NotEmpty(t, a.places)
+		require.LessOrEqual(t, len(a.places), maxPlaces)
 		require.Equal(t, encoded, a.encode())
 	})
 }

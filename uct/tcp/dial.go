@@ -1,0 +1,217 @@
+package tcp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/oriel-hpc/oriel/internal/transport"
+	"github.com/oriel-hpc/oriel/internal/transport/socket"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+const (
+	// headStart is how long an address is tried before the next one joins it.
+	headStart = 250 * time.Millisecond
+
+	// maxPatience is how long a socket that is connected and silent may at first
+	// hold up the others. Much less would move a busy peer to a slower network.
+	maxPatience = 2 * time.Second
+
+	// lastCall is how long to wait for addresses that do not connect, once a
+	// greeting has failed on another. It allows for two lost SYNs.
+	lastCall = 4 * time.Second
+)
+
+var errSilent = fmt.Errorf("%w: connected, but nothing answered", status.ErrPeerFailed)
+
+func (m *medium) Dial(ctx context.Context, encoded []byte, greet func(net.Conn) error) (net.Conn, error) {
+	to, err := decodeAddress(encoded)
+	if err != nil {
+		return nil, err
+	}
+	list, err := m.candidates(to)
+	if err != nil {
+		return nil, err
+	}
+	c := contest{
+		connect:  func(ctx context.Context, at netip.AddrPort) (net.Conn, error) { return m.reach(ctx, to, at) },
+		greet:    greet,
+		patience: m.patience,
+	}
+	return c.run(ctx, list)
+}
+
+// A contest connects to a peer's addresses in parallel, and greets one socket at a time.
+type contest struct {
+	connect  func(context.Context, netip.AddrPort) (net.Conn, error)
+	greet    func(net.Conn) error
+	patience time.Duration
+
+	// An attempt goes from waiting to connecting, connected and talking.
+	waiting    []*attempt
+	connecting int
+	connected  []*attempt // best first
+	talking    *attempt
+	done       chan *attempt // each goroutine of the contest hands its attempt back here
+
+	headStart <-chan time.Time // nil once the next may start
+	silence   <-chan time.Time // nil once talking should give way
+	refused   bool             // a greeting has failed
+}
+
+type attempt struct {
+	order  int
+	at     netip.AddrPort
+	socket *watched
+	err    error
+}
+
+func (c *contest) run(ctx context.Context, list []netip.AddrPort) (net.Conn, error) {
+	all := make([]*attempt, len(list))
+	for i, at := range list {
+		all[i] = &attempt{order: i, at: at}
+	}
+	c.waiting, c.done = slices.Clone(all), make(chan *attempt)
+	racing, stop := context.WithCancel(ctx)
+	winner := c.decide(racing)
+	stop()
+	c.clear()
+	if winner != nil {
+		return winner, nil
+	}
+	var failures error
+	for _, a := range all {
+		if a.err == nil || errors.Is(a.err, racing.Err()) && ctx.Err() == nil {
+			a.err = fmt.Errorf("%w: given up", cmp.Or(ctx.Err(), status.ErrPeerFailed))
+		}
+		if failures == nil {
+			failures = fmt.Errorf("%v: %w", a.at, a.err)
+		} else {
+			failures = fmt.Errorf("%w; %v: %w", failures, a.at, a.err)
+		}
+	}
+	return nil, failures
+}
+
+// decide returns the socket that was greeted, or nil. No attempt is then talking.
+func (c *contest) decide(ctx context.Context) net.Conn {
+	for {
+		if ctx.Err() == nil {
+			c.advance(ctx)
+		}
+		var hopeless <-chan time.Time
+		if c.talking == nil && c.connecting == 0 {
+			return nil
+		} else if c.talking == nil && len(c.waiting) == 0 && c.refused {
+			hopeless = time.After(lastCall)
+		}
+		select {
+		case <-hopeless:
+			return nil
+		case <-c.headStart:
+			c.headStart = nil
+		case <-c.silence:
+			c.silence = nil
+		case a := <-c.done:
+			if a != c.talking {
+				c.arrive(a)
+				continue
+			}
+			c.talking, c.silence, c.headStart = nil, nil, nil
+			if a.err == nil {
+				return a.socket.Conn
+			}
+			if _, final := errors.AsType[transport.Refusal](a.err); final {
+				return nil
+			}
+			if a.socket.state.Load() == cutOff {
+				// It may be the peer after all, and only slow.
+				a.err, c.waiting, c.patience = errSilent, append(c.waiting, a), 2*c.patience
+			} else {
+				c.refused = true
+			}
+		}
+	}
+}
+
+// advance starts what may start now.
+func (c *contest) advance(ctx context.Context) {
+	switch {
+	case len(c.connected) == 0:
+	case c.talking == nil:
+		a := c.connected[0]
+		c.talking, c.connected, c.silence = a, c.connected[1:], time.After(c.patience)
+		go func() {
+			a.err = socket.Converse(ctx, a.socket, c.greet)
+			c.done <- a
+		}()
+	case c.silence == nil:
+		c.talking.socket.cutIfSilent()
+	}
+	// While a greeting has time left, more sockets would only trouble the peer.
+	if len(c.waiting) > 0 && len(c.connected) == 0 && c.silence == nil && c.headStart == nil {
+		a := c.waiting[0]
+		c.waiting, c.headStart = c.waiting[1:], time.After(headStart)
+		c.connecting++
+		go func() {
+			connected, err := c.connect(ctx, a.at)
+			a.socket, a.err = &watched{Conn: connected}, err
+			c.done <- a
+		}()
+	}
+}
+
+// arrive takes an attempt that has connected, or failed to.
+func (c *contest) arrive(a *attempt) {
+	c.connecting--
+	if a.err != nil {
+		c.headStart = nil
+		return
+	}
+	c.connected = append(c.connected, a)
+	slices.SortFunc(c.connected, func(a, b *attempt) int { return a.order - b.order })
+}
+
+// clear waits for the attempts that were interrupted, and closes the spare sockets.
+func (c *contest) clear() {
+	for c.connecting > 0 {
+		c.arrive(<-c.done)
+	}
+	for _, a := range c.connected {
+		_ = a.socket.Close()
+	}
+}
+
+// A watched socket can be cut off for as long as nothing has been read from it.
+// Any later, and the peer might already count on it.
+type watched struct {
+	net.Conn
+	state atomic.Int32
+}
+
+const (
+	silent = iota
+	heard
+	cutOff
+)
+
+func (w *watched) Read(b []byte) (int, error) {
+	n, err := w.Conn.Read(b)
+	if n > 0 && !w.state.CompareAndSwap(silent, heard) && w.state.Load() == cutOff {
+		return 0, errSilent
+	}
+	return n, err
+}
+
+func (w *watched) cutIfSilent() {
+	if w.state.CompareAndSwap(silent, cutOff) {
+		_ = w.Close()
+	}
+}

@@ -1,0 +1,84 @@
+package tcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/oriel-hpc/oriel/internal/transport"
+	"github.com/oriel-hpc/oriel/internal/transport/socket"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+func (m *medium) Listen(oneHost bool) (transport.Listener, error) {
+	places := m.places
+	if oneHost {
+		if !m.loopback.prefix.IsValid() {
+			return nil, fmt.Errorf("%w: the loopback interface is down", status.ErrUnavailable)
+		}
+		places = []place{m.loopback}
+	}
+	// One socket can serve several addresses only by taking them all.
+	host := ""
+	if len(places) == 1 {
+		host = places[0].ip().String()
+	}
+	l, err := m.bind(host)
+	if err != nil {
+		return nil, err
+	}
+	return &listener{l, address{host: m.host, port: addrPort(l.Addr()).Port(), places: places}}, nil
+}
+
+// bind listens on a port that TCP_PORTS allows. An empty host is every address.
+func (m *medium) bind(host string) (net.Listener, error) {
+	var options net.ListenConfig
+	options.SetMultipathTCP(false)
+	first, count := int(m.ports.First), int(m.ports.Last-m.ports.First)+1
+	start := rand.IntN(count) // or the ranks of a host would all try the same ports
+	for i := range count {
+		port := first + (start+i)%count
+		l, err := options.Listen(context.Background(), "tcp", net.JoinHostPort(host, strconv.Itoa(port)))
+		switch {
+		case err == nil:
+			return l, nil
+		case port == 0:
+			return nil, socket.Failure(status.ErrUnavailable, err)
+		case !errors.Is(err, unix.EADDRINUSE):
+			return nil, socket.Failure(status.ErrUnavailable, fmt.Errorf("ORIEL_TCP_PORTS=%v: %w", m.ports, err))
+		}
+	}
+	return nil, fmt.Errorf("%w: listen: every port of ORIEL_TCP_PORTS=%v is in use: "+
+		"each worker on a host needs one for tcp and one for rdma", status.ErrLimit, m.ports)
+}
+
+type listener struct {
+	net.Listener
+	address address
+}
+
+func (l *listener) Address() []byte { return l.address.encode() }
+
+// Accept turns away sockets that came to an address which was not offered.
+func (l *listener) Accept() (net.Conn, error) {
+	for {
+		c, err := l.Listener.Accept()
+		if err != nil || hasIP(l.address.places, addrPort(c.LocalAddr()).Addr()) {
+			return c, err
+		}
+		_ = c.Close()
+	}
+}
+
+// addrPort returns the zero value for anything but a TCP address.
+func addrPort(addr net.Addr) netip.AddrPort {
+	tcp, _ := addr.(*net.TCPAddr)
+	at := tcp.AddrPort()
+	return netip.AddrPortFrom(at.Addr().Unmap(), at.Port())
+}
