@@ -51,6 +51,10 @@ type Settings struct {
 	ShmCrossMemory  bool
 	RdmaGID         netip.Addr // not valid for the automatic choice
 	RdmaCheck       bool
+	Launcher        Launcher
+	JoinTimeout     time.Duration
+	JoinPort        int // 0 for the one after MASTER_PORT
+	PMIxLibrary     string
 	Log             *slog.Logger
 
 	secretFile string

@@ -105,6 +105,36 @@ var table = []setting{
 		value:   field(func(s *Settings) *time.Duration { return &s.PeerTimeout }, parseTimeout, formatTime),
 	},
 	{
+		name:    "LAUNCHER",
+		initial: "auto",
+		accepts: "auto, pmi, pmix, env or none",
+		help: "How comm.Init joins its job, where one launcher runs inside another.\n" +
+			"With none, the process is a job of one rank whatever started it.",
+		value: field(func(s *Settings) *Launcher { return &s.Launcher }, parseLauncher, formatLauncher),
+	},
+	{
+		name:    "JOIN_TIMEOUT",
+		initial: "600s",
+		accepts: acceptsTimeout,
+		help:    "How long comm.Init waits for the other ranks to start, under any launcher but oriel run.",
+		value:   field(func(s *Settings) *time.Duration { return &s.JoinTimeout }, parseTimeout, formatTime),
+	},
+	{
+		name:    "JOIN_PORT",
+		initial: "auto",
+		accepts: "auto, or a port from 1 to 65535",
+		help: "The port at MASTER_ADDR where rank 0 awaits the other ranks.\n" +
+			"With auto it is MASTER_PORT plus 1, since torchrun holds MASTER_PORT itself.",
+		value: field(func(s *Settings) *int { return &s.JoinPort }, parseJoinPort, formatJoinPort),
+	},
+	{
+		name:    "PMIX_LIBRARY",
+		accepts: "the path of libpmix.so.2",
+		help: "The PMIx library to open under mpirun and srun --mpi=pmix.\n" +
+			"Unset, it is the one that mpirun points to, or else the system's.",
+		value: field(func(s *Settings) *string { return &s.PMIxLibrary }, parsePath, formatPath),
+	},
+	{
 		name:    nameSecret,
 		accepts: "text of up to 4096 bytes",
 		help: "The secret that a peer must prove it knows. Space around it is dropped.\n" +

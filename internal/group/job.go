@@ -38,7 +38,7 @@ func Join(ctx context.Context, launcher launch.Job, c *engine.Context) (_ *Group
 			if !errors.Is(err, status.ErrPeerFailed) {
 				launcher.Abort(err.Error())
 			}
-			_ = j.release(ctx) // joined to err, its error would hide the rank at fault
+			_ = j.release(ctx, true) // joined to err, its error would hide the rank at fault
 		}
 	}()
 	j.worker, err = c.NewWorker(engine.WorkerOptions{Job: &engine.Job{
@@ -102,18 +102,23 @@ func (j *Job) Close(ctx context.Context) (err error) {
 		_ = j.worker.Flush(ctx) // a window's own flush reports its failed writes, and the barrier a failed rank
 		j.worker.Leaving()
 		err = j.world.lastBarrier(ctx)
-		if releaseErr := j.release(ctx); err == nil {
+		if releaseErr := j.release(ctx, err == nil); err == nil {
 			err = releaseErr
 		}
 	})
 	return err
 }
 
-func (j *Job) release(ctx context.Context) error {
+// release may linger for the other ranks only if they are known to be leaving too.
+func (j *Job) release(ctx context.Context, linger bool) error {
 	j.mu.Lock()
 	j.closed = true
 	j.mu.Unlock()
-	err := errors.Join(j.context.Close(ctx), j.launcher.Close())
+	err := j.context.Close(ctx)
+	if linger {
+		launch.Linger(ctx, j.launcher)
+	}
+	err = errors.Join(err, j.launcher.Close())
 	j.runners.Wait() // every channel has failed, so they do not wait
 	return err
 }

@@ -8,6 +8,8 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/launch/control"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
@@ -19,30 +21,51 @@ func init() {
 	}
 }
 
-// Join joins the job that oriel run started or, without a launcher, makes a job
-// of one rank. It does not wait for other ranks. A process may join any number
-// of times: the k-th Join of every rank is the same job.
+// Join joins the job that a launcher started or, without one, makes a job of one
+// rank.
 //
-// If the launcher itself goes away, a rank gets a Notice that it has aborted.
-func Join(ctx context.Context) (Job, error) {
-	job, err := join(ctx)
+// Under oriel run it does not wait for other ranks, and a process may join any
+// number of times: the k-th Join of every rank is the same job. If oriel run
+// itself goes away, a rank gets a Notice that it has aborted.
+func Join(ctx context.Context, s *config.Settings) (Job, error) {
+	return joinBy(ctx, s, findLauncher(s.Launcher))
+}
+
+// A joiner joins a job in one launcher's way.
+type joiner func(context.Context, *config.Settings) (Job, error)
+
+func joinBy(ctx context.Context, s *config.Settings, join joiner) (job Job, err error) {
+	if err = ctx.Err(); err == nil {
+		job, err = join(ctx, s)
+	}
 	if errors.Is(err, syscall.EMFILE) {
 		err = fmt.Errorf("%w: %w: raise ulimit -n", status.ErrLimit, err)
 	}
 	if err != nil {
-		return nil, &status.Error{Op: "join job", Rank: -1, Err: err}
+		return nil, fault.In("join job", err)
 	}
 	return job, nil
 }
 
-func join(ctx context.Context) (Job, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
+// whileJoining bounds a wait for other ranks to start. Its context.Cause says so.
+func whileJoining(ctx context.Context, s *config.Settings) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, s.JoinTimeout,
+		fmt.Errorf("%w: not every rank started within %v (ORIEL_JOIN_TIMEOUT)", status.ErrPeerFailed, s.JoinTimeout))
+}
+
+// Linger does what a rank that is about to close job still owes the others:
+// it tells them why the job did not start, or serves them until they have left.
+// It gives up when ctx ends or after PEER_TIMEOUT.
+func Linger(ctx context.Context, job Job) {
+	if l, ok := job.(interface{ linger(context.Context) }); ok {
+		l.linger(ctx)
 	}
+}
+
+func joinAlone(context.Context, *config.Settings) (Job, error) { return Local(1)[0], nil }
+
+func joinRun(ctx context.Context, _ *config.Settings) (Job, error) {
 	name := os.Getenv(control.DoorVariable)
-	if name == "" {
-		return Local(1)[0], nil
-	}
 	door, err := control.FindDoor(name)
 	if err != nil {
 		return nil, err
@@ -51,7 +74,7 @@ func join(ctx context.Context) (Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := greet(ctx, conn)
+	m, err := greet(ctx, conn, false)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +96,7 @@ func Local(n int) []Job {
 			defer close(served)
 			hub.Serve(rank, far)
 		}()
-		m, err := greet(context.Background(), near)
+		m, err := greet(context.Background(), near, false)
 		if err != nil {
 			panic("launch: a new hub refused a rank: " + err.Error())
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/oriel-hpc/oriel/internal/config"
 	"github.com/oriel-hpc/oriel/internal/launch/control"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
@@ -146,7 +147,7 @@ func TestMisuse(t *testing.T) {
 
 func TestJoinWithoutLauncher(t *testing.T) {
 	t.Setenv(control.DoorVariable, "")
-	job, err := Join(t.Context())
+	job, err := Join(t.Context(), config.Salvage(nil))
 	require.NoError(t, err)
 	assert.Equal(t, 1, job.Identity().Size)
 	assert.NoError(t, job.Publish(t.Context(), nil, 0))
@@ -177,7 +178,7 @@ func TestJoinLeavesOtherDescriptorsAlone(t *testing.T) {
 	}
 	for _, name := range names {
 		t.Setenv(control.DoorVariable, name)
-		_, err := Join(t.Context())
+		_, err := Join(t.Context(), config.Salvage(nil))
 		require.ErrorIs(t, err, status.ErrInvalid, name)
 		require.ErrorContains(t, err, control.DoorVariable)
 	}
@@ -205,7 +206,7 @@ func TestJoinWithBadLauncher(t *testing.T) {
 				_ = conn.Close()
 			}
 		})
-		return Join(ctx)
+		return Join(ctx, config.Salvage(nil))
 	}
 
 	_, err := joinWith(welcome(control.Version + 1))

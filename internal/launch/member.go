@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/launch/control"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
@@ -22,6 +23,9 @@ type member struct {
 	id     Identity
 	conn   net.Conn
 	served <-chan struct{} // in process only: closed when the hub has let go
+
+	remote bool // the hub is in rank 0's process, and ends with it
+	spent  bool // the hub's end would be no news; only the reader uses it
 
 	published    atomic.Bool
 	abort, leave sync.Once
@@ -47,7 +51,7 @@ type fetch struct {
 }
 
 // greet asks the hub behind conn for a place in its next job. It owns conn.
-func greet(ctx context.Context, conn net.Conn) (*member, error) {
+func greet(ctx context.Context, conn net.Conn, remote bool) (*member, error) {
 	in := control.NewReader(conn)
 	// A failed write shows in the read, which may also find the reason for it.
 	_ = control.Write(conn, &control.Message{Kind: control.Hello, Version: control.Version})
@@ -71,6 +75,7 @@ func greet(ctx context.Context, conn net.Conn) (*member, error) {
 	m := &member{
 		id:      Identity{Rank: msg.Rank, Size: msg.Size, Job: msg.Job, Secret: msg.Data, OneHost: true},
 		conn:    conn,
+		remote:  remote,
 		settled: make(chan struct{}),
 		done:    make(chan struct{}),
 		slots:   make(chan struct{}, control.MaxFetches),
@@ -210,6 +215,17 @@ func (m *member) read(in *control.Reader) {
 		m.err = status.ErrClosed
 		return
 	}
+	if m.remote {
+		const cause = "ended without leaving the job, or cannot be reached"
+		if m.spent {
+			m.err = fault.Rank(0, "it holds the job's addresses, and has left")
+		} else {
+			m.err = fault.Rank(0, cause)
+			m.deliver(Notice{Rank: 0, Cause: cause})
+		}
+		m.settle(fault.In("start job", m.err))
+		return
+	}
 	cause := "lost the launcher: " + err.Error()
 	m.err = fmt.Errorf("%w: %s", status.ErrPeerFailed, cause)
 	m.deliver(Notice{Rank: m.id.Rank, Aborted: true, Cause: cause})
@@ -226,6 +242,12 @@ func (m *member) handle(msg *control.Message) {
 		m.settle(&status.Error{Op: "start job", Rank: msg.Rank, Err: fmt.Errorf("%w: %s", status.ErrPeerFailed, msg.Cause)})
 	case control.Aborted, control.Ended:
 		m.deliver(Notice{Rank: msg.Rank, Aborted: msg.Kind == control.Aborted, Cause: msg.Cause})
+		if m.remote && msg.Kind == control.Aborted && isClosed(m.settled) {
+			m.spent = true
+			m.send(&control.Message{Kind: control.Leave}) // rank 0 waits until all have heard
+		}
+	case control.Leave:
+		m.spent = true
 	case control.Address:
 		m.mu.Lock()
 		f := m.fetches[msg.Rank]

@@ -6,31 +6,54 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/oriel-hpc/oriel/internal/config"
 	"github.com/oriel-hpc/oriel/internal/engine"
 	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/group"
 	"github.com/oriel-hpc/oriel/internal/launch"
+	"github.com/oriel-hpc/oriel/internal/option"
 	"github.com/oriel-hpc/oriel/ucp"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
-// Init joins the job that a launcher started. Without a launcher, the job has one rank.
+// Init joins the job that a launcher started, and returns when every rank has.
+// It knows oriel run, PMI (MPICH's mpiexec, srun --mpi=pmi2), PMIx (Open MPI's
+// mpirun, srun --mpi=pmix), and the variables RANK, WORLD_SIZE, MASTER_ADDR and
+// MASTER_PORT. Without a launcher, the job has one rank.
+//
+// PMI and PMIx let a process call Init once. The others set no such limit.
 func Init(ctx context.Context, opts ...ucp.Option) (*Comm, error) {
-	launcher, err := launch.Join(ctx)
-	if err != nil {
-		return nil, fault.In("init", err)
-	}
+	o := option.Apply(config.Options{}, opts)
 	c, err := ucp.NewContext(opts...)
 	if err != nil {
-		launcher.Abort(err.Error()) // or the others would wait for this rank
-		_ = launcher.Close()
-		return nil, blameSelf(launcher.Identity(), err)
+		return nil, failJob(ctx, o, err)
+	}
+	launcher, err := launch.Join(ctx, (*engine.Context)(c).Settings())
+	if err != nil {
+		_ = c.Close(ctx) // it has no worker yet
+		return nil, fault.In("init", err)
 	}
 	world, err := join(ctx, launcher, c)
 	if err != nil && ctx.Err() == nil && !errors.Is(err, status.ErrPeerFailed) {
 		err = blameSelf(launcher.Identity(), err)
 	}
 	return world, err
+}
+
+// failJob tries to tell the other ranks why this one cannot start, or they would
+// wait for it. It returns this rank's own error.
+func failJob(ctx context.Context, o config.Options, cause error) error {
+	settings := config.Salvage(o.Overrides)
+	ctx, cancel := context.WithTimeout(ctx, settings.PeerTimeout)
+	defer cancel()
+	launcher, err := launch.Join(ctx, settings)
+	if err != nil {
+		return cause
+	}
+	launcher.Abort(cause.Error())
+	launch.Linger(ctx, launcher)
+	_ = launcher.Close()
+	return blameSelf(launcher.Identity(), cause)
 }
 
 // blameSelf names this rank in a failure of its own, as the other ranks' errors do.

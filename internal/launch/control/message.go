@@ -39,7 +39,7 @@ const (
 	Publish Kind = "publish" // Data, Patience
 	Fetch   Kind = "fetch"   // Rank
 	Abort   Kind = "abort"   // Cause
-	Leave   Kind = "leave"   // always last
+	Leave   Kind = "leave"   // always last; also to a rank, from a hub that ends in good order
 )
 
 // Messages to a rank.

@@ -15,6 +15,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/oriel-hpc/oriel/internal/config"
 	"github.com/oriel-hpc/oriel/internal/launch"
 	"github.com/oriel-hpc/oriel/internal/race"
 )
@@ -60,7 +61,7 @@ func check(err error) {
 }
 
 func join() launch.Job {
-	job, err := launch.Join(ctx)
+	job, err := launch.Join(ctx, config.Salvage(nil))
 	check(err)
 	check(job.Publish(ctx, token(job.Identity()), 0))
 	return job

@@ -1,0 +1,171 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/launch/master"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// maxRanks is the largest job that a launcher or a store may describe.
+const maxRanks = 1 << 20
+
+// number reads a variable that must be from least to most.
+func number(name string, least, most int) (int, error) {
+	n, err := strconv.Atoi(getenv(name))
+	if err != nil || n < least || n > most {
+		return 0, fault.Invalid("%s=%.40q: want a number from %d to %d", name, getenv(name), least, most)
+	}
+	return n, nil
+}
+
+// place reads a rank and its job's size.
+func place(rankName, sizeName string) (rank, size int, err error) {
+	if size, err = number(sizeName, 1, maxRanks); err == nil {
+		rank, err = number(rankName, 0, size-1)
+	}
+	return rank, size, err
+}
+
+// readEnv reads the four variables.
+func readEnv(s *config.Settings) (rank int, m master.Meeting, err error) {
+	var missing []string
+	for _, name := range []string{"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} {
+		if getenv(name) == "" && (name != "MASTER_PORT" || s.JoinPort == 0) {
+			missing = append(missing, name)
+		}
+	}
+	if len(missing) > 0 {
+		return 0, m, fault.Invalid("the environment lacks %s: set all of RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT%s",
+			strings.Join(missing, " and "), orAlone)
+	}
+	if rank, m.Size, err = place("RANK", "WORLD_SIZE"); err != nil {
+		return 0, m, err
+	}
+	if m.Port = s.JoinPort; m.Port == 0 {
+		if m.Port, err = number("MASTER_PORT", 1, 65534); err != nil {
+			return 0, m, fmt.Errorf("%w, as the job takes the next port unless ORIEL_JOIN_PORT names one", err)
+		}
+		m.Port++
+	}
+	m.Host = strings.Trim(getenv("MASTER_ADDR"), "[]")
+	// A name is never resolved to decide this: hosts differ in what it means.
+	switch ip, notIP := netip.ParseAddr(m.Host); {
+	case notIP != nil && strings.ContainsAny(m.Host, ":/, \t"):
+		return 0, m, fault.Invalid("MASTER_ADDR=%.80q: want one host's name or address, without a port", m.Host)
+	case ip.IsLoopback():
+		m.Loopback = true
+	case strings.EqualFold(m.Host, "localhost"), getenv("LOCAL_WORLD_SIZE") == strconv.Itoa(m.Size):
+		m.Host, m.Loopback = "127.0.0.1", true
+	case s.Secret == nil && m.Size > 1:
+		return 0, m, fault.Invalid("a job at MASTER_ADDR=%.80q listens beyond loopback, and so needs a secret: "+
+			"write one with openssl rand -hex 32, and give it to every rank in ORIEL_SECRET_FILE or ORIEL_SECRET; "+
+			"or, if all ranks are on this host, set MASTER_ADDR=localhost", m.Host)
+	}
+	run := fnv.New64a()
+	_, _ = fmt.Fprintf(run, "%q %q", getenv("TORCHELASTIC_RUN_ID"), getenv("TORCHELASTIC_RESTART_COUNT"))
+	m.Run, m.Secret, m.Patience = run.Sum64(), s.Secret, s.PeerTimeout
+	return rank, m, nil
+}
+
+const orAlone = ", or set ORIEL_LAUNCHER=none to run this process as a job of one rank"
+
+func joinEnv(ctx context.Context, s *config.Settings) (Job, error) {
+	rank, meeting, err := readEnv(s)
+	if err != nil {
+		return nil, err
+	}
+	if meeting.Size == 1 {
+		return joinAlone(ctx, s)
+	}
+	return meet(ctx, s, rank, meeting)
+}
+
+// envJob is a member of a hub that rank 0 serves.
+type envJob struct {
+	*member
+	settings *config.Settings
+	server   *master.Server // on rank 0 only
+}
+
+func meet(ctx context.Context, s *config.Settings, rank int, meeting master.Meeting) (_ Job, err error) {
+	ctx, cancel := whileJoining(ctx, s)
+	defer cancel()
+	j := &envJob{settings: s}
+	var conn net.Conn
+	if rank == 0 {
+		j.server, conn, err = master.Serve(ctx, meeting)
+	} else {
+		conn, err = master.Dial(ctx, meeting, rank)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if j.member, err = greet(ctx, conn, rank != 0); err != nil {
+		if j.server != nil {
+			j.server.Close()
+		}
+		return nil, err
+	}
+	if j.id.Size != meeting.Size {
+		err := fmt.Errorf("%w: WORLD_SIZE is %d on rank %d and %d on rank 0", status.ErrMismatch, meeting.Size, rank, j.id.Size)
+		j.Abort(err.Error())
+		_ = j.Close()
+		return nil, err
+	}
+	j.id.OneHost = meeting.Loopback
+	return j, nil
+}
+
+func (j *envJob) Publish(ctx context.Context, address []byte, patience time.Duration) error {
+	joining, cancel := whileJoining(ctx, j.settings)
+	defer cancel()
+	err := j.member.Publish(joining, address, patience)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		err = context.Cause(joining)
+		if j.server != nil {
+			err = fmt.Errorf("%w%s", err, j.server.Absent())
+		}
+		j.Abort(err.Error())
+	}
+	return err
+}
+
+// abortGrace is how long rank 0 holds up its Abort for the others to hear it.
+const abortGrace = 2 * time.Second
+
+// Abort on rank 0 waits, because the hub is lost if the process exits next.
+func (j *envJob) Abort(cause string) {
+	j.member.Abort(cause)
+	if j.server != nil && isClosed(j.settled) && j.outcome == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), abortGrace)
+		defer cancel()
+		j.server.Wait(ctx)
+	}
+}
+
+func (j *envJob) linger(ctx context.Context) {
+	if j.server != nil {
+		ctx, cancel := context.WithTimeout(ctx, j.settings.PeerTimeout)
+		defer cancel()
+		j.server.Wait(ctx)
+	}
+}
+
+func (j *envJob) Close() error {
+	err := j.member.Close()
+	if j.server != nil {
+		j.server.Close()
+	}
+	return err
+}
