@@ -49,6 +49,7 @@ type Settings struct {
 	SpinTime        time.Duration
 	ShmRingSize     int
 	ShmCrossMemory  bool
+	TCPRails        int
 	RdmaGID         netip.Addr // not valid for the automatic choice
 	RdmaCheck       bool
 	Launcher        Launcher

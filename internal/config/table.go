@@ -3,6 +3,7 @@ package config
 import (
 	"log/slog"
 	"net/netip"
+	"strconv"
 	"time"
 
 	"github.com/oriel-hpc/oriel/internal/race"
@@ -178,6 +179,14 @@ var table = []setting{
 		help: "Whether large puts and gets on a window over a Go slice are copied by the kernel\n" +
 			"between ranks on one host, where the kernel allows it.",
 		value: field(func(s *Settings) *bool { return &s.ShmCrossMemory }, parseBool, formatBool),
+	},
+	{
+		name:    "TCP_RAILS",
+		initial: "4",
+		accepts: "a whole number from 1 to 8",
+		help: "The most network links over which TCP spreads large transfers to one peer.\n" +
+			"The lower setting of the two ends counts, and 1 turns striping off.",
+		value: field(func(s *Settings) *int { return &s.TCPRails }, parseRails, strconv.Itoa),
 	},
 	{
 		name:    "RDMA_GID",

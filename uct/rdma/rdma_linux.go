@@ -77,6 +77,7 @@ func newOver(library verbs.Library, settings *config.Settings) (transport.Transp
 
 // newSockets uses every interface if NET_DEVICES names only RDMA devices.
 func newSockets(settings config.Settings) (transport.Transport, error) {
+	settings.TCPRails = 1 // the socket carries no data
 	if sockets, err := tcp.New(&settings); !errors.Is(err, status.ErrUnavailable) {
 		return sockets, err
 	}

@@ -50,19 +50,23 @@ func neighbour(places []place, ip netip.Addr) (place, bool) {
 }
 
 // An address says where a listener is. It is encoded, in network order, as the
-// hint, the port, and then for each place:
+// hint, the port, a byte that is 1 if it stripes, and then for each place:
 //
 //	length of the IP address (1), IP address, length of the subnet (1), link (4), speed (4)
 type address struct {
-	host   locality.ID
-	port   uint16
-	places []place // loopback first, and then the fastest
+	host    locality.ID
+	port    uint16
+	stripes bool    // see junction
+	places  []place // loopback first, and then the fastest
 }
 
 const placeTail = 1 + 4 + 4 // what follows the IP address
 
 func (a address) encode() []byte {
 	b := binary.BigEndian.AppendUint16(a.host[:], a.port)
+	if b = append(b, 0); a.stripes {
+		b[hintSize+2] = 1
+	}
 	for _, p := range a.places {
 		b = append(b, byte(p.ip().BitLen()/8))
 		b = append(b, p.ip().AsSlice()...)
@@ -74,14 +78,17 @@ func (a address) encode() []byte {
 }
 
 func decodeAddress(b []byte) (address, error) {
-	if len(b) <= hintSize+2 {
+	if len(b) <= hintSize+3 {
 		return badAddress("is too short")
 	}
 	a := address{host: locality.ID(b), port: binary.BigEndian.Uint16(b[hintSize:])}
 	if a.port == 0 {
 		return badAddress("has no port")
 	}
-	for b = b[hintSize+2:]; len(b) > 0; {
+	if a.stripes = b[hintSize+2] == 1; b[hintSize+2] > 1 {
+		return badAddress("has unknown flags")
+	}
+	for b = b[hintSize+3:]; len(b) > 0; {
 		end := 1 + int(b[0])
 		if end+placeTail > len(b) {
 			return badAddress("is cut short")

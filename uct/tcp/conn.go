@@ -53,23 +53,29 @@ func (c *conn) Send(bufs [][]byte) (int, error) {
 }
 
 func (c *conn) Recv(into []byte) ([]byte, error) {
-	direct := len(into) >= minDirect
-	if direct {
-		into = into[:min(len(into), maxTransfer)]
-	} else {
-		if !c.roomy && len(c.buffer) < maxBuffer {
-			c.buffer, c.roomy = make([]byte, max(minBuffer, 4*len(c.buffer))), true
-		}
-		into = c.buffer
+	if len(into) >= minDirect {
+		return c.read(into[:min(len(into), maxTransfer)])
 	}
+	return c.readBuffered(maxBuffer)
+}
+
+// readBuffered reads up to limit bytes into c's own buffer.
+func (c *conn) readBuffered(limit int) ([]byte, error) {
+	if !c.roomy && len(c.buffer) < maxBuffer {
+		c.buffer = make([]byte, max(minBuffer, 4*len(c.buffer)))
+	}
+	b, err := c.read(c.buffer[:min(len(c.buffer), limit)])
+	c.roomy = len(b) < len(c.buffer)
+	return b, err
+}
+
+// read returns the start of into, which is not empty.
+func (c *conn) read(into []byte) ([]byte, error) {
 	for c.ended == nil {
 		n, errno := receive(c.fd, into)
 		switch {
 		case errno == 0 && n > 0:
 			race.Sync()
-			if !direct {
-				c.roomy = n < len(into)
-			}
 			return into[:n], nil
 		case errno == 0:
 			c.ended = io.EOF

@@ -45,7 +45,11 @@ func (m *medium) Dial(ctx context.Context, encoded []byte, greet func(net.Conn) 
 		greet:    greet,
 		patience: m.patience,
 	}
-	return c.run(ctx, list)
+	winner, err := c.run(ctx, list)
+	if err != nil {
+		return nil, err
+	}
+	return dialedJunction(winner, to), nil
 }
 
 // A contest connects to a peer's addresses in parallel, and greets one socket at a time.

@@ -33,7 +33,8 @@ func (m *medium) Listen(oneHost bool) (transport.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &listener{l, address{host: m.host, port: addrPort(l.Addr()).Port(), places: places}}, nil
+	at := address{host: m.host, port: addrPort(l.Addr()).Port(), stripes: !oneHost && m.yard.most > 1, places: places}
+	return &listener{l, at, m.yard}, nil
 }
 
 // bind listens on a port that TCP_PORTS allows. An empty host is every address.
@@ -61,6 +62,7 @@ func (m *medium) bind(host string) (net.Listener, error) {
 type listener struct {
 	net.Listener
 	address address
+	yard    *yard
 }
 
 func (l *listener) Address() []byte { return l.address.encode() }
@@ -69,8 +71,11 @@ func (l *listener) Address() []byte { return l.address.encode() }
 func (l *listener) Accept() (net.Conn, error) {
 	for {
 		c, err := l.Listener.Accept()
-		if err != nil || hasIP(l.address.places, addrPort(c.LocalAddr()).Addr()) {
-			return c, err
+		if err != nil {
+			return nil, err
+		}
+		if hasIP(l.address.places, addrPort(c.LocalAddr()).Addr()) {
+			return l.yard.acceptedJunction(c, l.address), nil
 		}
 		_ = c.Close()
 	}

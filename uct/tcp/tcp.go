@@ -29,6 +29,7 @@ type medium struct {
 	ports    config.PortRange
 	patience time.Duration // with a socket that is silent, while another could be greeted
 	closing  lingerers
+	yard     *yard
 }
 
 // New returns the transport over the interfaces that NET_DEVICES allows, or
@@ -59,6 +60,7 @@ func New(settings *config.Settings) (transport.Transport, error) {
 	switch {
 	case len(m.places) > 0:
 		m.places = m.places[:min(len(m.places), maxPlaces)]
+		m.yard = newYard(settings, m.places, &m.closing)
 		return m, nil
 	case len(excluded) > 0:
 		return nil, fmt.Errorf("%w: NET_DEVICES allows none of the usable interfaces (%s)",
@@ -106,19 +108,31 @@ func (*medium) Adopts(c net.Conn) bool {
 	return ok
 }
 
-func (m *medium) Open(_ context.Context, c net.Conn, _ bool) (transport.Conn, error) {
+func (m *medium) Open(ctx context.Context, c net.Conn, dialed bool) (transport.Conn, error) {
+	if j, ok := c.(*junction); ok {
+		return m.yard.open(ctx, j, dialed)
+	}
 	stream, ok := c.(*net.TCPConn)
 	if !ok {
 		_ = c.Close()
 		return nil, fmt.Errorf("%w: open a %T, which is not a TCP socket", status.ErrInvalid, c)
 	}
+	plain, err := detach(stream, &m.closing)
+	if err != nil {
+		return nil, err
+	}
+	return plain, nil
+}
+
+// detach makes a conn of c, which it closes.
+func detach(c *net.TCPConn, closing *lingerers) (*conn, error) {
 	local := addrPort(c.LocalAddr()).Addr() == addrPort(c.RemoteAddr()).Addr()
-	fd, err := socket.Detach(stream) // package net has set TCP_NODELAY
+	fd, err := socket.Detach(c) // package net has set TCP_NODELAY
 	if err != nil {
 		return nil, err
 	}
 	if local {
 		tuneLocal(fd)
 	}
-	return &conn{fd: fd, closing: &m.closing}, nil
+	return &conn{fd: fd, closing: closing}, nil
 }

@@ -119,11 +119,11 @@ func TestCandidates(t *testing.T) {
 		to   address
 		want string
 	}{
-		{mine, address{here, 7, theirs}, "127.0.0.1:7 " + far},
-		{mine, address{locality.ID{}, 7, theirs}, "127.0.0.1:7 " + far},
-		{mine, address{there, 7, theirs}, far},
-		{mine, address{there, 7, loopback}, ""},
-		{loopback, address{there, 7, theirs}, ""},
+		{mine, address{host: here, port: 7, places: theirs}, "127.0.0.1:7 " + far},
+		{mine, address{host: locality.ID{}, port: 7, places: theirs}, "127.0.0.1:7 " + far},
+		{mine, address{host: there, port: 7, places: theirs}, far},
+		{mine, address{host: there, port: 7, places: loopback}, ""},
+		{loopback, address{host: there, port: 7, places: theirs}, ""},
 	} {
 		got, err := (&medium{host: here, places: test.mine}).candidates(test.to)
 		require.Equal(t, "["+test.want+"]", fmt.Sprint(got))
@@ -192,7 +192,7 @@ func TestAddressWithTooManyIPs(t *testing.T) {
 }
 
 func TestAddressCarriesSubnetLinkAndSpeed(t *testing.T) {
-	a := address{locality.ID{1}, 80, slices.Concat(on(70_000, 800_000, "10.0.0.1/8", "fd00::1/128"), on(2, 0, "192.0.2.1/32"))}
+	a := address{host: locality.ID{1}, port: 80, places: slices.Concat(on(70_000, 800_000, "10.0.0.1/8", "fd00::1/128"), on(2, 0, "192.0.2.1/32"))}
 	encoded := a.encode()
 	got, err := decodeAddress(encoded)
 	require.NoError(t, err)

@@ -43,12 +43,19 @@ func Run(t *testing.T, construct Constructor) {
 		{"DialGreetFails", testDialGreetFails},
 		{"DialCanceled", testDialCanceled},
 		{"OpenOwnsSocket", testOpenOwnsSocket},
+	})
+	RunWaking(t, construct)
+	run(t, construct, []test{{"OtherProcess", testOtherProcess}})
+}
+
+// RunWaking runs the part of the suite that is about sleeping and closing.
+func RunWaking(t *testing.T, construct Constructor) {
+	run(t, construct, []test{
 		{"WakeForData", testWakeForData},
 		{"WakeForRoom", testWakeForRoom},
 		{"NoLostWake", testNoLostWake},
 		{"CloseDelivers", testCloseDelivers},
 		{"SendToDeparted", testSendToDeparted},
-		{"OtherProcess", testOtherProcess},
 	})
 }
 
