@@ -7,10 +7,10 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/oriel-hpc/oriel/internal/netif"
 	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/internal/transport/socket"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -39,13 +39,11 @@ func (m *medium) Listen(oneHost bool) (transport.Listener, error) {
 
 // bind listens on a port that TCP_PORTS allows. An empty host is every address.
 func (m *medium) bind(host string) (net.Listener, error) {
-	var options net.ListenConfig
-	options.SetMultipathTCP(false)
 	first, count := int(m.ports.First), int(m.ports.Last-m.ports.First)+1
 	start := rand.IntN(count) // or the ranks of a host would all try the same ports
 	for i := range count {
 		port := first + (start+i)%count
-		l, err := options.Listen(context.Background(), "tcp", net.JoinHostPort(host, strconv.Itoa(port)))
+		l, err := netif.Listen(context.Background(), host, port)
 		switch {
 		case err == nil:
 			return l, nil

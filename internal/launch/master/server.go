@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"github.com/oriel-hpc/oriel/internal/handshake"
 	"github.com/oriel-hpc/oriel/internal/launch/control"
+	"github.com/oriel-hpc/oriel/internal/netif"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -38,11 +38,11 @@ type Server struct {
 // Serve starts a server, and returns rank 0's own connection to it.
 func Serve(ctx context.Context, m Meeting) (*Server, net.Conn, error) {
 	// Not at Host, which may mean loopback here, or be an address that is forwarded here.
-	address := ":" + strconv.Itoa(m.Port)
+	host := ""
 	if m.Loopback {
-		address = m.address()
+		host = m.Host
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	listener, err := netif.Listen(ctx, host, m.Port)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%w: rank 0 cannot await the other ranks: %w: give them all a free port in ORIEL_JOIN_PORT",
 			status.ErrInvalid, err)
