@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/oriel-hpc/oriel/internal/config"
 	"github.com/oriel-hpc/oriel/tests/internal/jobtest"
 	"github.com/oriel-hpc/oriel/ucp"
 	"github.com/oriel-hpc/oriel/ucp/comm"
@@ -23,7 +22,7 @@ const starved = 1
 
 // starve leaves the starved rank only so many more descriptors, until feed is called.
 func (r *rank) starve(spare int) (feed func()) {
-	if r.id != starved {
+	if r.ID != starved {
 		return func() {}
 	}
 	restore := r.limit(unix.RLIMIT_NOFILE, 128)
@@ -48,15 +47,15 @@ func (r *rank) starve(spare int) (feed func()) {
 func (r *rank) requireNamesLimit(err error) {
 	r.Helper()
 	require.ErrorContains(r, err, "ulimit -n")
-	r.requireBlames(err, starved)
-	if r.id == starved {
+	r.RequireBlames(err, starved)
+	if r.ID == starved {
 		require.ErrorIs(r, err, status.ErrLimit)
 	}
 }
 
 // captureLog takes what the library logs from the next Init on.
 func (r *rank) captureLog() (read func() string) {
-	log, err := os.CreateTemp(r.dir, "log")
+	log, err := os.CreateTemp(r.Dir, "log")
 	require.NoError(r, err)
 	stderr := os.Stderr
 	os.Stderr = log
@@ -71,31 +70,32 @@ func (r *rank) captureLog() (read func() string) {
 func TestNoDescriptorToReachTheLauncher(t *testing.T) {
 	run(t, 2, nil, func(r *rank) {
 		defer r.starve(0)()
-		_, err := comm.Init(r.ctx, jobtest.SHM.Options(r.id)...)
-		if r.id == starved {
+		_, err := comm.Init(r.Ctx, jobtest.SHM.Options(r.ID)...)
+		if r.ID == starved {
 			require.ErrorIs(r, err, status.ErrLimit)
 			require.ErrorContains(r, err, "ulimit -n")
 		} else {
-			r.requireBlames(err, starved) // from its exit
+			r.RequireBlames(err, starved) // from its exit
 		}
 	})
 }
 
-// One more descriptor each time moves the failure through every step of Init.
+// With fewer descriptors than this, a rank cannot tell the others why it fails.
+const toReachLauncher = 3
+
+// One more descriptor each time moves the failure through the steps of Init.
 func TestFewDescriptorsAtInit(t *testing.T) {
 	eachTransport(t, func(t *testing.T, tr jobtest.Transport) {
 		run(t, 2, nil, func(r *rank) {
-			for spare := 0; ; spare++ {
-				var feed func()
-				// Init applies its options once it has reached the launcher.
-				starve := func(*config.Options) { feed = r.starve(spare) }
-				c, err := comm.Init(r.ctx, append(tr.Options(r.id), starve)...)
+			for spare := toReachLauncher; ; spare++ {
+				feed := r.starve(spare)
+				c, err := comm.Init(r.Ctx, tr.Options(r.ID)...)
 				feed()
-				r.meet("fed", spare)
+				r.Meet("fed", spare)
 				if err == nil {
-					require.NotZero(r, spare, "Init never failed")
-					r.work(c, string(tr), 0)
-					require.NoError(r, c.Close(r.ctx))
+					require.Greater(r, spare, toReachLauncher, "Init never failed")
+					r.Work(c, string(tr), 0)
+					require.NoError(r, c.Close(r.Ctx))
 					return
 				}
 				r.requireNamesLimit(err)
@@ -116,22 +116,22 @@ func TestFewDescriptorsAtConnecting(t *testing.T) {
 				dialer := round % 2
 				// The kernel takes the connection for a rank that cannot accept it.
 				unanswered := dialer != starved && spare == 0
-				options := append(tr.Options(r.id), ucp.WithSetting("LOG_LEVEL", "warn"))
-				if unanswered && r.id == dialer {
+				options := append(tr.Options(r.ID), ucp.WithSetting("LOG_LEVEL", "warn"))
+				if unanswered && r.ID == dialer {
 					options = append(options, ucp.WithSetting("PEER_TIMEOUT", "500ms"))
 				}
-				c := r.init(options...)
+				c := r.Init(options...)
 				feed := r.starve(spare)
-				r.meet("starved", round)
+				r.Meet("starved", round)
 				var err error
-				if r.id == dialer {
-					_, err = c.Endpoint(r.ctx, r.next())
+				if r.ID == dialer {
+					_, err = c.Endpoint(r.Ctx, r.Next())
 				} else if unanswered {
-					r.until(func() bool { return strings.Contains(log(), "ulimit -n") })
+					r.Until(func() bool { return strings.Contains(log(), "ulimit -n") })
 				}
-				r.meet("dialed", round)
+				r.Meet("dialed", round)
 				feed()
-				r.requireOutcome(c, err, r.id == dialer, spare)
+				r.requireOutcome(c, err, r.ID == dialer, spare)
 			}
 		})
 	})
@@ -142,43 +142,43 @@ func (r *rank) requireOutcome(c *comm.Comm, dialErr error, dialed bool, spare in
 	switch {
 	case spare >= toConnect:
 		require.NoError(r, dialErr)
-	case dialed && r.id == starved:
+	case dialed && r.ID == starved:
 		require.ErrorIs(r, dialErr, status.ErrLimit)
 		require.ErrorContains(r, dialErr, "ulimit -n")
 	case dialed && (spare == 0 || dialErr != nil): // over tcp its own end may come up first
 		require.ErrorIs(r, dialErr, status.ErrPeerFailed)
-		r.requireBlames(dialErr, starved)
+		r.RequireBlames(dialErr, starved)
 	}
 	if dialErr == nil {
-		if dialErr = c.Barrier(r.ctx); dialErr != nil {
+		if dialErr = c.Barrier(r.Ctx); dialErr != nil {
 			require.ErrorIs(r, dialErr, status.ErrPeerFailed)
-			r.requireBlames(dialErr, r.next())
+			r.RequireBlames(dialErr, r.Next())
 		}
 	}
 	if spare >= toConnect {
 		require.NoError(r, dialErr)
 	}
-	require.Equal(r, dialErr == nil, c.Close(r.ctx) == nil, "whether Close succeeds, after: %v", dialErr)
+	require.Equal(r, dialErr == nil, c.Close(r.Ctx) == nil, "whether Close succeeds, after: %v", dialErr)
 }
 
 func TestAcceptingRankWaitsForADescriptor(t *testing.T) {
 	eachTransport(t, func(t *testing.T, tr jobtest.Transport) {
 		run(t, 2, nil, func(r *rank) {
 			log := r.captureLog()
-			c := r.init(append(tr.Options(r.id), ucp.WithSetting("LOG_LEVEL", "warn"))...)
-			if r.id == starved {
+			c := r.Init(append(tr.Options(r.ID), ucp.WithSetting("LOG_LEVEL", "warn"))...)
+			if r.ID == starved {
 				restore := r.limit(unix.RLIMIT_NOFILE, 3)
-				r.signal("starved", 0)
-				r.until(func() bool { return strings.Contains(log(), "ulimit -n") })
+				r.Signal("starved", 0)
+				r.Until(func() bool { return strings.Contains(log(), "ulimit -n") })
 				restore()
 			} else {
-				r.await("starved", 0)
-				_, err := c.Endpoint(r.ctx, starved)
+				r.Await("starved", 0)
+				_, err := c.Endpoint(r.Ctx, starved)
 				require.NoError(r, err)
 			}
-			r.meet("connected", 0)
-			r.work(c, string(tr), 0)
-			require.NoError(r, c.Close(r.ctx))
+			r.Meet("connected", 0)
+			r.Work(c, string(tr), 0)
+			require.NoError(r, c.Close(r.Ctx))
 		})
 	})
 }
@@ -186,26 +186,26 @@ func TestAcceptingRankWaitsForADescriptor(t *testing.T) {
 func TestFewDescriptorsAtWindowCreation(t *testing.T) {
 	eachTransport(t, func(t *testing.T, tr jobtest.Transport) {
 		run(t, 2, nil, func(r *rank) {
-			c := r.init(tr.Options(r.id)...)
-			r.work(c, string(tr), 0)
+			c := r.Init(tr.Options(r.ID)...)
+			r.Work(c, string(tr), 0)
 			made := 0
 			const tries = 6
 			for spare := range tries {
 				feed := r.starve(spare)
-				w, err := rma.Allocate[byte](r.ctx, c, 1<<16)
+				w, err := rma.Allocate[byte](r.Ctx, c, 1<<16)
 				outcomes := gather(r, c, err == nil)
 				require.Equal(r, outcomes[0], outcomes[1], "whether each rank has a window")
 				if err == nil {
 					made++
-					r.transfer(w, spare) // by messages, if the peer's part could not be received
-					require.NoError(r, w.Free(r.ctx))
+					r.Transfer(w, spare) // by messages, if the peer's part could not be received
+					require.NoError(r, w.Free(r.Ctx))
 				} else {
 					r.requireNamesLimit(err)
 				}
 				feed()
 			}
 			require.True(r, made > 0 && made < tries, "%d of %d windows were made", made, tries)
-			require.NoError(r, c.Close(r.ctx))
+			require.NoError(r, c.Close(r.Ctx))
 		})
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/oriel-hpc/oriel/tests/internal/jobtest"
+	"github.com/oriel-hpc/oriel/tests/internal/ranktest"
 	"github.com/oriel-hpc/oriel/ucp"
 	"github.com/oriel-hpc/oriel/ucp/comm"
 	"github.com/oriel-hpc/oriel/ucp/rma"
@@ -26,7 +27,7 @@ func TestSmallOrReadOnlyDevShm(t *testing.T) {
 		t.Run(mode, func(t *testing.T) {
 			run(t, 2, func() [][]string {
 				mount := fmt.Sprintf(`mount -n -t tmpfs -o size=%d,%s tmpfs /dev/shm && exec "$@"`, devShm, mode)
-				wrapper := usable(t, "unshare", "--mount", "--propagation=private", "sh", "-c", mount, "sh")
+				wrapper := ranktest.Usable(t, "unshare", "--mount", "--propagation=private", "sh", "-c", mount, "sh")
 				return [][]string{wrapper, wrapper}
 			}, func(r *rank) {
 				var fs unix.Statfs_t
@@ -34,24 +35,24 @@ func TestSmallOrReadOnlyDevShm(t *testing.T) {
 				require.EqualValues(r, devShm, fs.Blocks*uint64(fs.Bsize))
 				require.Equal(r, mode == "ro", fs.Flags&unix.ST_RDONLY != 0)
 
-				c := r.init(jobtest.SHM.Options(r.id)...)
+				c := r.Init(jobtest.SHM.Options(r.ID)...)
 				// Only memory that both ranks map will do for this kind.
-				w, err := rma.AllocateShared[byte](r.ctx, c, size*(1-r.id))
+				w, err := rma.AllocateShared[byte](r.Ctx, c, size*(1-r.ID))
 				require.NoError(r, err)
-				piece := pattern(1, size/64)
-				if r.id == 0 {
+				piece := ranktest.Pattern(1, size/64)
+				if r.ID == 0 {
 					require.GreaterOrEqual(r, reserved(r), int64(size), "bytes reserved before any is touched")
 				}
-				require.NoError(r, w.Fence(r.ctx))
-				for at := 0; r.id == 1 && at < size; at += len(piece) {
-					require.NoError(r, w.Put(r.ctx, 0, at, piece))
+				require.NoError(r, w.Fence(r.Ctx))
+				for at := 0; r.ID == 1 && at < size; at += len(piece) {
+					require.NoError(r, w.Put(r.Ctx, 0, at, piece))
 				}
-				require.NoError(r, w.Fence(r.ctx))
-				for at := 0; r.id == 0 && at < size; at += len(piece) {
+				require.NoError(r, w.Fence(r.Ctx))
+				for at := 0; r.ID == 0 && at < size; at += len(piece) {
 					require.True(r, bytes.Equal(piece, w.Local()[at:][:len(piece)]), "at offset %d", at)
 				}
-				require.NoError(r, w.Free(r.ctx))
-				require.NoError(r, c.Close(r.ctx))
+				require.NoError(r, w.Free(r.Ctx))
+				require.NoError(r, c.Close(r.Ctx))
 			})
 		})
 	}
@@ -89,37 +90,37 @@ func addressSpace(r *rank) (size uint64) {
 func TestOneRanksBadSettingFailsInitOnAll(t *testing.T) {
 	const culprit = 1
 	run(t, 3, nil, func(r *rank) {
-		options := jobtest.Mix.Options(r.id)
-		if r.id == culprit {
+		options := jobtest.Mix.Options(r.ID)
+		if r.ID == culprit {
 			options = append(options, ucp.WithSetting("SPIN_TIME", "soon"))
 		}
-		_, err := comm.Init(r.ctx, options...)
+		_, err := comm.Init(r.Ctx, options...)
 		require.ErrorContains(r, err, "SPIN_TIME")
 		require.ErrorContains(r, err, "soon")
-		if r.id == culprit {
+		if r.ID == culprit {
 			require.ErrorIs(r, err, status.ErrInvalid)
 		} else {
 			require.ErrorIs(r, err, status.ErrPeerFailed)
 		}
-		r.requireBlames(err, culprit)
+		r.RequireBlames(err, culprit)
 		// The culprit lives on, so the others did not learn of it from its exit.
-		require.NoError(r, r.init(jobtest.Mix.Options(r.id)...).Close(r.ctx))
+		require.NoError(r, r.Init(jobtest.Mix.Options(r.ID)...).Close(r.Ctx))
 	})
 }
 
 func TestOneRanksWantOfMemoryFailsAWindowOnAll(t *testing.T) {
 	run(t, 3, nil, func(r *rank) {
-		c := r.init(jobtest.Mix.Options(r.id)...)
+		c := r.Init(jobtest.Mix.Options(r.ID)...)
 		refused := func(culprit, size int, cause string) {
-			if r.id != culprit {
+			if r.ID != culprit {
 				size = 8
 			}
-			_, err := rma.Allocate[byte](r.ctx, c, size)
+			_, err := rma.Allocate[byte](r.Ctx, c, size)
 			require.ErrorIs(r, err, status.ErrLimit)
 			require.Regexp(r, cause, err.Error())
-			r.requireBlames(err, culprit)
+			r.RequireBlames(err, culprit)
 		}
-		for culprit := range r.size {
+		for culprit := range r.Size {
 			refused(culprit, 1<<50, "leaves only [0-9]+ bytes of memory")
 			refused(culprit, math.MaxInt, "address space")
 			// The runtime needs room for its own threads and heap meanwhile.
@@ -128,7 +129,7 @@ func TestOneRanksWantOfMemoryFailsAWindowOnAll(t *testing.T) {
 			restore()
 		}
 		require.Zero(r, reserved(r), "bytes kept for windows that were refused")
-		r.work(c, jobtest.Mix.Between(r.id, r.next()), 0)
-		require.NoError(r, c.Close(r.ctx))
+		r.Work(c, jobtest.Mix.Between(r.ID, r.Next()), 0)
+		require.NoError(r, c.Close(r.Ctx))
 	})
 }

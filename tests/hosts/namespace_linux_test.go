@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/oriel-hpc/oriel/tests/internal/netns"
+	"github.com/oriel-hpc/oriel/tests/internal/ranktest"
 	"github.com/oriel-hpc/oriel/ucp"
 	"github.com/oriel-hpc/oriel/ucp/comm"
 	"github.com/oriel-hpc/oriel/ucp/rma"
@@ -31,25 +32,25 @@ func (r *rank) namespace(kind string) uint64 {
 // under other numbers.
 func TestSeparatePIDAndIPCNamespaces(t *testing.T) {
 	run(t, 3, func() [][]string {
-		wrapper := usable(t, "unshare", "--pid", "--ipc", "--uts", "--mount-proc", "--kill-child")
+		wrapper := ranktest.Usable(t, "unshare", "--pid", "--ipc", "--uts", "--mount-proc", "--kill-child")
 		return [][]string{nil, wrapper, wrapper}
 	}, func(r *rank) {
-		require.Equal(r, r.id > 0, os.Getpid() == 1)
-		c := r.init(anyRoute()...)
+		require.Equal(r, r.ID > 0, os.Getpid() == 1)
+		c := r.Init(anyRoute()...)
 		for _, kind := range []string{"pid", "ipc"} {
 			all := gather(r, c, r.namespace(kind))
-			require.NotEqual(r, all[r.id], all[r.next()], kind)
+			require.NotEqual(r, all[r.ID], all[r.Next()], kind)
 		}
 		var names unix.Utsname
 		require.NoError(r, unix.Uname(&names))
-		require.Equal(r, names.Nodename, gather(r, c, names.Nodename)[r.next()])
+		require.Equal(r, names.Nodename, gather(r, c, names.Nodename)[r.Next()])
 
-		r.work(c, "shm", 0)
-		w, err := rma.AllocateShared[byte](r.ctx, c, large)
+		r.Work(c, "shm", 0)
+		w, err := rma.AllocateShared[byte](r.Ctx, c, ranktest.Large)
 		require.NoError(r, err)
-		r.transfer(w, 1)
-		require.NoError(r, w.Free(r.ctx))
-		require.NoError(r, c.Close(r.ctx))
+		r.Transfer(w, 1)
+		require.NoError(r, w.Free(r.Ctx))
+		require.NoError(r, c.Close(r.Ctx))
 	})
 }
 
@@ -59,13 +60,11 @@ func onHosts(t *testing.T, n int, addresses ...string) func() [][]string {
 	return func() (wrappers [][]string) {
 		hosts := make([]*netns.Host, n)
 		for i := range hosts {
-			h, err := netns.New()
-			must(t, err)
-			t.Cleanup(func() { require.NoError(t, h.Close()) })
-			hosts[i], wrappers = h, append(wrappers, h.Prefix())
+			hosts[i] = ranktest.Host(t)
+			wrappers = append(wrappers, hosts[i].Prefix())
 		}
 		if len(addresses) > 0 {
-			must(t, netns.Join(
+			ranktest.Must(t, netns.Join(
 				netns.End{Host: hosts[0], Device: "eth0", Addresses: addresses[:1]},
 				netns.End{Host: hosts[1], Device: "eth0", Addresses: addresses[1:]}))
 		}
@@ -86,12 +85,12 @@ func TestWorkersInLinkedNetworkNamespaces(t *testing.T) {
 					require.NoError(r, err)
 					w, err := c.NewWorker()
 					require.NoError(r, err)
-					if r.id == 0 {
+					if r.ID == 0 {
 						r.serve(w, by, link.door)
 					} else {
 						r.visit(w, by, link.door)
 					}
-					require.NoError(r, c.Close(r.ctx))
+					require.NoError(r, c.Close(r.Ctx))
 				}
 			})
 		})
@@ -99,41 +98,41 @@ func TestWorkersInLinkedNetworkNamespaces(t *testing.T) {
 }
 
 func (r *rank) serve(w *worker.Worker, by, door string) {
-	region, err := w.Allocate(large)
+	region, err := w.Allocate(ranktest.Large)
 	require.NoError(r, err)
-	r.post(by+" key", region.Key())
+	r.Post(by+" key", region.Key())
 	if by == "address" {
-		r.post(by, w.Address())
+		r.Post(by, w.Address())
 	} else {
-		l, err := w.Listen(r.ctx, door)
+		l, err := w.Listen(r.Ctx, door)
 		require.NoError(r, err)
-		r.post(by, nil)
-		request, err := l.Next(r.ctx)
+		r.Post(by, nil)
+		request, err := l.Next(r.Ctx)
 		require.NoError(r, err)
-		_, err = request.Accept(r.ctx)
+		_, err = request.Accept(r.Ctx)
 		require.NoError(r, err)
 	}
-	info, err := w.RecvTag(r.ctx, 0, 0, nil)
+	info, err := w.RecvTag(r.Ctx, 0, 0, nil)
 	require.NoError(r, err)
 	require.Equal(r, "tcp", info.From.Transport())
-	require.True(r, bytes.Equal(pattern(1, large), region.Bytes()))
+	require.True(r, bytes.Equal(ranktest.Pattern(1, ranktest.Large), region.Bytes()))
 }
 
 func (r *rank) visit(w *worker.Worker, by, door string) {
 	var ep *worker.Endpoint
 	var err error
-	if address := r.collect(by); by == "address" {
-		ep, err = w.Connect(r.ctx, address)
+	if address := r.Collect(by); by == "address" {
+		ep, err = w.Connect(r.Ctx, address)
 	} else {
-		ep, err = w.Dial(r.ctx, door)
+		ep, err = w.Dial(r.Ctx, door)
 	}
 	require.NoError(r, err)
 	require.Equal(r, "tcp", ep.Transport())
-	remote, err := ep.Unpack(r.ctx, r.collect(by+" key"))
+	remote, err := ep.Unpack(r.Ctx, r.Collect(by+" key"))
 	require.NoError(r, err)
-	require.NoError(r, remote.Put(r.ctx, 0, pattern(1, large)))
-	require.NoError(r, ep.Flush(r.ctx))
-	require.NoError(r, ep.SendTag(r.ctx, 0, nil))
+	require.NoError(r, remote.Put(r.Ctx, 0, ranktest.Pattern(1, ranktest.Large)))
+	require.NoError(r, ep.Flush(r.Ctx))
+	require.NoError(r, ep.SendTag(r.Ctx, 0, nil))
 }
 
 // noTimeout is beyond the test's patience, so an error cannot come from waiting.
@@ -145,21 +144,21 @@ func TestRanksWithNoRouteSayWhy(t *testing.T) {
 
 func TestRanksInLinkedNetworkNamespaces(t *testing.T) {
 	run(t, 2, onHosts(t, 2, "192.0.2.1/24", "192.0.2.2/24"), func(r *rank) {
-		c := r.init(anyRoute()...)
-		r.work(c, "tcp", 0)
-		require.NoError(r, c.Close(r.ctx))
+		c := r.Init(anyRoute()...)
+		r.Work(c, "tcp", 0)
+		require.NoError(r, c.Close(r.Ctx))
 	})
 }
 
 func (r *rank) requireNoRoute() {
-	c := r.init(anyRoute(noTimeout...)...)
-	_, recvErr := comm.Recv(r.ctx, c, r.previous(), 0, make([]byte, 1))
-	r.requireBlames(recvErr, r.previous())
-	_, windowErr := rma.Allocate[byte](r.ctx, c, 1)
+	c := r.Init(anyRoute(noTimeout...)...)
+	_, recvErr := comm.Recv(r.Ctx, c, r.Previous(), 0, make([]byte, 1))
+	r.RequireBlames(recvErr, r.Previous())
+	_, windowErr := rma.Allocate[byte](r.Ctx, c, 1)
 	for _, err := range []error{recvErr, windowErr} {
 		require.ErrorIs(r, err, status.ErrPeerFailed)
 		require.Regexp(r, "shm: [^;]*network namespace.*; tcp: [^;]*network namespace.*; rdma: ", err.Error())
 	}
-	r.meet("failed", 0) // so no error came from another rank's leaving
-	require.ErrorIs(r, c.Close(r.ctx), status.ErrPeerFailed)
+	r.Meet("failed", 0) // so no error came from another rank's leaving
+	require.ErrorIs(r, c.Close(r.Ctx), status.ErrPeerFailed)
 }

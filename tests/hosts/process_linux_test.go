@@ -71,41 +71,41 @@ func TestStormOfSignals(t *testing.T) {
 			weather, stop := r.storm()
 			defer stop()
 			weather()
-			c := r.init(append(tr.Options(r.id), ucp.WithSetting("SPIN_TIME", "0"))...)
+			c := r.Init(append(tr.Options(r.ID), ucp.WithSetting("SPIN_TIME", "0"))...)
 			for round := range jobtest.Short(2, 4) {
-				r.work(c, string(tr), round)
-				r.keepWaiting(c, round%r.size, weather)
+				r.Work(c, string(tr), round)
+				r.keepWaiting(c, round%r.Size, weather)
 			}
-			require.NoError(r, c.Close(r.ctx))
+			require.NoError(r, c.Close(r.Ctx))
 		})
 	})
 }
 
 // keepWaiting has the other rank sleep in a barrier, for a lock and for a message while one dawdles.
 func (r *rank) keepWaiting(c *comm.Comm, dawdler int, dawdle func()) {
-	w, err := rma.Allocate[int](r.ctx, c, 1)
+	w, err := rma.Allocate[int](r.Ctx, c, 1)
 	require.NoError(r, err)
 	got := make([]int, 1)
-	if r.id == dawdler {
-		require.NoError(r, w.Lock(r.ctx, 0, rma.LockExclusive))
+	if r.ID == dawdler {
+		require.NoError(r, w.Lock(r.Ctx, 0, rma.LockExclusive))
 		dawdle()
-		require.NoError(r, c.Barrier(r.ctx))
+		require.NoError(r, c.Barrier(r.Ctx))
 		dawdle()
-		require.NoError(r, w.Put(r.ctx, 0, 0, []int{7}))
-		require.NoError(r, w.Unlock(r.ctx, 0))
+		require.NoError(r, w.Put(r.Ctx, 0, 0, []int{7}))
+		require.NoError(r, w.Unlock(r.Ctx, 0))
 		dawdle()
-		require.NoError(r, comm.Send(r.ctx, c, r.next(), 0, []int{8}))
+		require.NoError(r, comm.Send(r.Ctx, c, r.Next(), 0, []int{8}))
 	} else {
-		require.NoError(r, c.Barrier(r.ctx))
-		require.NoError(r, w.Lock(r.ctx, 0, rma.LockExclusive))
-		require.NoError(r, w.Get(r.ctx, 0, 0, got))
+		require.NoError(r, c.Barrier(r.Ctx))
+		require.NoError(r, w.Lock(r.Ctx, 0, rma.LockExclusive))
+		require.NoError(r, w.Get(r.Ctx, 0, 0, got))
 		require.Equal(r, 7, got[0], "what the last holder of the lock left")
-		require.NoError(r, w.Unlock(r.ctx, 0))
-		_, err = comm.Recv(r.ctx, c, dawdler, 0, got)
+		require.NoError(r, w.Unlock(r.Ctx, 0))
+		_, err = comm.Recv(r.Ctx, c, dawdler, 0, got)
 		require.NoError(r, err)
 		require.Equal(r, 8, got[0])
 	}
-	require.NoError(r, w.Free(r.ctx))
+	require.NoError(r, w.Free(r.Ctx))
 }
 
 // inherited lists what a child has open, beside its standard streams and the folder that it reads.
@@ -128,14 +128,14 @@ func TestChildrenInheritNoDescriptor(t *testing.T) {
 		// Some descriptors are open only for a moment.
 		stop := meanwhile(check)
 		defer stop()
-		c := r.init(append(jobtest.Mix.Options(r.id), ucp.WithSetting("SECRET", "for this test"))...)
-		_, err := c.Worker().Listen(r.ctx, "127.0.0.1:0")
+		c := r.Init(append(jobtest.Mix.Options(r.ID), ucp.WithSetting("SECRET", "for this test"))...)
+		_, err := c.Worker().Listen(r.Ctx, "127.0.0.1:0")
 		require.NoError(r, err)
-		w := r.allocate(c)
-		r.transfer(w, 0)
+		w := r.Allocate(c)
+		r.Transfer(w, 0)
 		stop()
 		check()
-		require.NoError(r, w.Free(r.ctx))
-		require.NoError(r, c.Close(r.ctx))
+		require.NoError(r, w.Free(r.Ctx))
+		require.NoError(r, c.Close(r.Ctx))
 	})
 }

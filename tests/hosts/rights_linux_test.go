@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/oriel-hpc/oriel/tests/internal/jobtest"
+	"github.com/oriel-hpc/oriel/tests/internal/ranktest"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -42,22 +43,22 @@ func (r *rank) deny(call uint32) {
 func TestCrossMemoryCopyDenied(t *testing.T) {
 	run(t, 2, func() [][]string {
 		if _, err := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0); err != nil {
-			must(t, fmt.Errorf("%w: seccomp: %w", status.ErrUnavailable, err))
+			ranktest.Must(t, fmt.Errorf("%w: seccomp: %w", status.ErrUnavailable, err))
 		}
 		return make([][]string, 2)
 	}, func(r *rank) {
-		c := r.init(jobtest.SHM.Options(r.id)...)
-		early := r.create(c)
-		r.transfer(early, 0)
+		c := r.Init(jobtest.SHM.Options(r.ID)...)
+		early := r.Create(c)
+		r.Transfer(early, 0)
 		// The ranks lose the calls in opposite orders, and each while a window is open.
 		calls := []uint32{unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV}
 		for i := range calls {
-			r.deny(calls[(i+r.id)%2])
-			r.transfer(early, 1+i)
-			r.work(c, "shm", i)
+			r.deny(calls[(i+r.ID)%2])
+			r.Transfer(early, 1+i)
+			r.Work(c, "shm", i)
 		}
-		require.NoError(r, early.Free(r.ctx))
-		require.NoError(r, c.Close(r.ctx))
+		require.NoError(r, early.Free(r.Ctx))
+		require.NoError(r, c.Close(r.Ctx))
 	})
 }
 
@@ -76,7 +77,7 @@ func rerunAsNobody(t *testing.T) {
 	program := filepath.Join(dir, "hosts.test")
 	require.NoError(t, exec.Command("install", "-m", "755", self, program).Run())
 
-	cmd := exec.Command(program, append(only(t), "-test.v")...)
+	cmd := exec.Command(program, append(ranktest.Only(t), "-test.v")...)
 	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/bin:/bin", "GORACE=atexit_sleep_ms=0"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}, Pdeathsig: syscall.SIGKILL}
 	output, err := cmd.CombinedOutput()
@@ -91,11 +92,11 @@ func TestOrdinaryUser(t *testing.T) {
 	}
 	run(t, 3, nil, func(r *rank) {
 		require.NotZero(r, os.Geteuid())
-		c := r.init(jobtest.Mix.Options(r.id)...)
-		r.work(c, jobtest.Mix.Between(r.id, r.next()), 0)
+		c := r.Init(jobtest.Mix.Options(r.ID)...)
+		r.Work(c, jobtest.Mix.Between(r.ID, r.Next()), 0)
 		// As after setuid, or under Yama: this user may no longer read the process.
 		require.NoError(r, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
-		r.work(c, jobtest.Mix.Between(r.id, r.next()), 1)
-		require.NoError(r, c.Close(r.ctx))
+		r.Work(c, jobtest.Mix.Between(r.ID, r.Next()), 1)
+		require.NoError(r, c.Close(r.Ctx))
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -20,6 +21,12 @@ type End struct {
 // upWithin is how long the kernel may take to notice a link's carrier.
 const upWithin = 20 * time.Second
 
+var indexes atomic.Int32
+
+// nextIndex numbers an end, above the numbers that the kernel gives out. If both
+// ends had one number, the kernel would take up to a second to notice the carrier.
+func nextIndex() string { return fmt.Sprint(1000 + indexes.Add(1)) }
+
 // Join links two hosts by a veth pair, and returns when it carries packets.
 func Join(a, b End) error {
 	for _, end := range []End{a, b} {
@@ -29,7 +36,8 @@ func Join(a, b End) error {
 			}
 		}
 	}
-	err := a.Host.Run("ip", "link", "add", "name", a.Device, "type", "veth", "peer", "name", b.Device, "netns", b.Host.path())
+	err := a.Host.Run("ip", "link", "add", "name", a.Device, "index", nextIndex(), "type", "veth",
+		"peer", "name", b.Device, "index", nextIndex(), "netns", b.Host.path())
 	if err != nil {
 		if strings.Contains(err.Error(), "Unknown device type") {
 			return fmt.Errorf("%w: the kernel has no veth: %w", status.ErrUnavailable, err)
