@@ -65,7 +65,7 @@ func (h *Hub) Serve(rank int, conn io.ReadWriteCloser) {
 		return
 	}
 	// A member is sent Welcome, Ready or Failed, two notices a rank, and answers.
-	m := &member{rank: rank, conn: conn, outbox: make(chan *Message, 2+2*h.size+MaxFetches)}
+	m := &member{rank: rank, conn: conn, limit: 2 + 2*h.size + MaxFetches, wake: make(chan struct{}, 1)}
 	j, err := h.admit(m, hello)
 	if err != nil {
 		_ = Write(conn, &Message{Kind: Refused, Version: Version, Cause: err.Error()})
@@ -186,7 +186,7 @@ func (h *Hub) dismiss(j *job, m *member, notice *Message) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(j.members, m.rank)
-	close(m.outbox)
+	close(m.wake)
 	h.open[m.rank]--
 	if notice != nil {
 		j.announce(notice)

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"io"
+	"sync"
 	"time"
 )
 
@@ -93,24 +94,40 @@ func (j *job) broadcast(msg *Message) {
 type member struct {
 	rank    int
 	conn    io.WriteCloser
-	outbox  chan *Message // sent to and closed under the Hub's lock
 	aborted bool
+	limit   int           // all that a member can be owed
+	wake    chan struct{} // sent to and closed under the Hub's lock
+
+	mu     sync.Mutex
+	outbox []*Message // grows on demand: room for limit in each would be quadratic in the job's size
 }
 
-// send never blocks. The outbox holds all that a member can be owed, so one that
-// overflows it has broken the protocol, and is cut off.
+// send never blocks. A member that overflows its outbox has broken the protocol,
+// and is cut off.
 func (m *member) send(msg *Message) {
-	select {
-	case m.outbox <- msg:
-	default:
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.outbox) == m.limit {
 		_ = m.conn.Close()
+		return
+	}
+	m.outbox = append(m.outbox, msg)
+	select {
+	case m.wake <- struct{}{}:
+	default:
 	}
 }
 
 func (m *member) write() {
-	for msg := range m.outbox {
-		// It is for the reader to find the connection broken, after the last
-		// messages that the rank sent.
-		_ = Write(m.conn, msg)
+	for range m.wake {
+		m.mu.Lock()
+		batch := m.outbox
+		m.outbox = nil
+		m.mu.Unlock()
+		for _, msg := range batch {
+			// It is for the reader to find the connection broken, after the last
+			// messages that the rank sent.
+			_ = Write(m.conn, msg)
+		}
 	}
 }
