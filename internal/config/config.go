@@ -29,6 +29,7 @@ const (
 type Options struct {
 	Level     threadmode.Level // zero for the default
 	Overrides []Override
+	Seat      *Seat // nil unless the program has its own store
 }
 
 // An Override sets what ORIEL_<Name> sets, and wins over the environment. Name

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"os"
@@ -8,6 +9,15 @@ import (
 	"strconv"
 	"strings"
 )
+
+// A Seat is a rank's place in a job that meets at a program's own store.
+type Seat struct {
+	Store interface {
+		Put(ctx context.Context, key string, value []byte) error
+		Get(ctx context.Context, key string) ([]byte, error)
+	}
+	Rank, Size int
+}
 
 // A Launcher is a way to join a job.
 type Launcher string

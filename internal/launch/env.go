@@ -78,8 +78,6 @@ func readEnv(s *config.Settings) (rank int, m master.Meeting, err error) {
 	return rank, m, nil
 }
 
-const orAlone = ", or set ORIEL_LAUNCHER=none to run this process as a job of one rank"
-
 func joinEnv(ctx context.Context, s *config.Settings) (Job, error) {
 	rank, meeting, err := readEnv(s)
 	if err != nil {
@@ -87,6 +85,9 @@ func joinEnv(ctx context.Context, s *config.Settings) (Job, error) {
 	}
 	if meeting.Size == 1 {
 		return joinAlone(ctx, s)
+	}
+	if err := claim("RANK", "MASTER_ADDR", "MASTER_PORT"); err != nil {
+		return nil, err
 	}
 	return meet(ctx, s, rank, meeting)
 }
@@ -141,7 +142,7 @@ func (j *envJob) Publish(ctx context.Context, address []byte, patience time.Dura
 	return err
 }
 
-// abortGrace is how long rank 0 holds up its Abort for the others to hear it.
+// abortGrace is the longest that Abort waits to be heard.
 const abortGrace = 2 * time.Second
 
 // Abort on rank 0 waits, because the hub is lost if the process exits next.

@@ -88,6 +88,8 @@ func (c *Comm) Endpoint(ctx context.Context, rank int) (*worker.Endpoint, error)
 
 // Abort makes every call in the whole job fail with the cause from then on.
 // Any goroutine may call it. Each rank should still call Close.
+//
+// Under mpiexec, mpirun and srun, the launcher then kills every rank.
 func (c *Comm) Abort(cause error) {
 	if cause == nil {
 		cause = errors.New("no cause was given")

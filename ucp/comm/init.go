@@ -19,7 +19,7 @@ import (
 // Init joins the job that a launcher started, and returns when every rank has.
 // It knows oriel run, PMI (MPICH's mpiexec, srun --mpi=pmi2), PMIx (Open MPI's
 // mpirun, srun --mpi=pmix), and the variables RANK, WORLD_SIZE, MASTER_ADDR and
-// MASTER_PORT. Without a launcher, the job has one rank.
+// MASTER_PORT. Without a launcher or [WithStore], the job has one rank.
 //
 // PMI and PMIx let a process call Init once. The others set no such limit.
 func Init(ctx context.Context, opts ...ucp.Option) (*Comm, error) {
@@ -28,7 +28,7 @@ func Init(ctx context.Context, opts ...ucp.Option) (*Comm, error) {
 	if err != nil {
 		return nil, failJob(ctx, o, err)
 	}
-	launcher, err := launch.Join(ctx, (*engine.Context)(c).Settings())
+	launcher, err := findJob(ctx, o, (*engine.Context)(c).Settings())
 	if err != nil {
 		_ = c.Close(ctx) // it has no worker yet
 		return nil, fault.In("init", err)
@@ -40,13 +40,20 @@ func Init(ctx context.Context, opts ...ucp.Option) (*Comm, error) {
 	return world, err
 }
 
+func findJob(ctx context.Context, o config.Options, settings *config.Settings) (launch.Job, error) {
+	if o.Seat != nil {
+		return launch.JoinStore(ctx, settings, *o.Seat)
+	}
+	return launch.Join(ctx, settings)
+}
+
 // failJob tries to tell the other ranks why this one cannot start, or they would
 // wait for it. It returns this rank's own error.
 func failJob(ctx context.Context, o config.Options, cause error) error {
 	settings := config.Salvage(o.Overrides)
 	ctx, cancel := context.WithTimeout(ctx, settings.PeerTimeout)
 	defer cancel()
-	launcher, err := launch.Join(ctx, settings)
+	launcher, err := findJob(ctx, o, settings)
 	if err != nil {
 		return cause
 	}

@@ -1,0 +1,198 @@
+package launch
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/launch/pmi"
+	"github.com/oriel-hpc/oriel/internal/launch/pmix"
+)
+
+// A manager is a client of PMI or PMIx. Its calls block, and are made one at a
+// time, except that Abort and Close may come during any other.
+type manager interface {
+	// Init returns this process's place, and whether the whole job is on its host.
+	Init() (rank, size int, oneHost bool, err error)
+	Put(key string, value []byte) error
+	Fence() error
+	Get(owner int, key string) ([]byte, error)
+	Abort(cause string)
+	Finalize() error
+	Close()
+}
+
+// pmiSocket is PMI_FD, or -1 if the process did not start with a socket there.
+// It is hidden from children before main can start any, or reuse its number.
+var pmiSocket = func() int {
+	var st syscall.Stat_t
+	fd, err := number("PMI_FD", 0, 1<<30)
+	if err != nil || syscall.Fstat(fd, &st) != nil || st.Mode&syscall.S_IFMT != syscall.S_IFSOCK {
+		return -1
+	}
+	syscall.CloseOnExec(fd)
+	return fd
+}()
+
+// managed is whether this process has joined by PMI or PMIx. Their servers take
+// a process that has finalized to have ended.
+var managed atomic.Bool
+
+func useManager() error {
+	if managed.Swap(true) {
+		return fault.Invalid("under mpiexec, mpirun and srun a process can join its job only once: keep the first communicator, and Split it")
+	}
+	return nil
+}
+
+func joinPMI(ctx context.Context, s *config.Settings) (Job, error) {
+	if pmiSocket < 0 {
+		return nil, fault.Invalid("PMI_FD=%.20q is not the launcher's socket: start the program by mpiexec or srun --mpi=pmi2, "+
+			"not from another rank and through no wrapper that closes descriptors%s", getenv("PMI_FD"), orAlone)
+	}
+	rank, size, err := place("PMI_RANK", "PMI_SIZE")
+	if err == nil {
+		err = useManager()
+	}
+	if err != nil {
+		return nil, err
+	}
+	f := os.NewFile(uintptr(pmiSocket), "PMI_FD")
+	conn, err := net.FileConn(f)
+	_ = f.Close()
+	if err != nil {
+		return nil, err
+	}
+	return joinManager(ctx, s, pmi.New(conn, rank, size))
+}
+
+func joinPMIx(ctx context.Context, s *config.Settings) (Job, error) {
+	if !has("PMIX_NAMESPACE") {
+		return nil, fault.Invalid("PMIX_NAMESPACE is not set: start the program by mpirun or srun --mpi=pmix%s", orAlone)
+	}
+	if err := claim("PMIX_RANK", "PMIX_NAMESPACE"); err != nil {
+		return nil, err
+	}
+	files := []string{pmix.Name}
+	if s.PMIxLibrary != "" {
+		files = []string{s.PMIxLibrary}
+	} else if dir := getenv("OMPI_LIBDIR_LOC"); dir != "" {
+		files = []string{filepath.Join(dir, pmix.Name), pmix.Name}
+	}
+	client, err := pmix.Open(files...)
+	if err != nil {
+		return nil, fmt.Errorf("the launcher speaks PMIx: %w; or start the job by srun --mpi=pmi2 or MPICH's mpiexec, which need no library", err)
+	}
+	if err := useManager(); err != nil {
+		return nil, err
+	}
+	return joinManager(ctx, s, client)
+}
+
+func joinManager(ctx context.Context, s *config.Settings, m manager) (Job, error) {
+	b := &managerBoard{manager: m, settings: s, turn: make(chan struct{}, 1)}
+	joining, cancel := whileJoining(ctx, s)
+	defer cancel()
+	id, err := inTurn(joining, b.turn, func() (id Identity, err error) {
+		id.Rank, id.Size, id.OneHost, err = m.Init()
+		if err == nil && (id.Rank < 0 || id.Rank >= id.Size || id.Size > maxRanks) {
+			err = fault.Invalid("the launcher says that this is rank %d of %d", id.Rank, id.Size)
+		}
+		return id, err
+	})
+	if err != nil {
+		m.Close()
+		if joining.Err() != nil {
+			err = fmt.Errorf("the launcher did not answer: %w", context.Cause(joining))
+		}
+		return nil, err
+	}
+	b.rank = id.Rank
+	return joinBoard(ctx, s, b, id, nil)
+}
+
+// managerBoard lets a context end the wait for a manager's call. The call itself
+// goes on, so that its answer is not taken for the next one's.
+type managerBoard struct {
+	manager  manager
+	settings *config.Settings
+	rank     int
+	turn     chan struct{} // holds a token during a call
+	aborted  atomic.Bool
+}
+
+func inTurn[T any](ctx context.Context, turn chan struct{}, call func() (T, error)) (none T, _ error) {
+	select {
+	case turn <- struct{}{}:
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+	var (
+		result T
+		err    error
+	)
+	done := make(chan struct{})
+	go func() {
+		result, err = call()
+		<-turn
+		close(done)
+	}()
+	select {
+	case <-done:
+		return result, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
+
+func do(ctx context.Context, turn chan struct{}, call func() error) error {
+	_, err := inTurn(ctx, turn, func() (struct{}, error) { return struct{}{}, call() })
+	return err
+}
+
+func (b *managerBoard) put(ctx context.Context, key string, value []byte) error {
+	return do(ctx, b.turn, func() error { return b.manager.Put(key, value) })
+}
+
+func (b *managerBoard) fence(ctx context.Context) error { return do(ctx, b.turn, b.manager.Fence) }
+
+func (b *managerBoard) get(ctx context.Context, owner int, key string) ([]byte, error) {
+	return inTurn(ctx, b.turn, func() ([]byte, error) { return b.manager.Get(owner, key) })
+}
+
+// abort logs the cause, since the launcher may kill the process before it can print its error.
+func (b *managerBoard) abort(cause string) {
+	b.aborted.Store(true)
+	b.settings.Log.Error("aborting the job", "rank", b.rank, "cause", cause)
+	reading, stop := context.WithTimeout(context.Background(), abortGrace)
+	defer stop()
+	awaitStderr(reading)
+	ctx, cancel := context.WithTimeout(context.Background(), abortGrace)
+	defer cancel()
+	_ = do(ctx, make(chan struct{}, 1), func() error { // out of turn: a fence may never end
+		b.manager.Abort(cause)
+		return nil
+	})
+}
+
+func (b *managerBoard) failStart(string) bool { return false }
+
+// watch has nothing to tell: these launchers kill ranks, and do not inform them.
+func (b *managerBoard) watch(func(Notice)) {}
+
+func (b *managerBoard) close() {
+	if !b.aborted.Load() {
+		ctx, cancel := context.WithTimeout(context.Background(), b.settings.PeerTimeout)
+		defer cancel()
+		if err := do(ctx, b.turn, b.manager.Finalize); err != nil {
+			b.settings.Log.Warn("the launcher did not take this rank's leave", "rank", b.rank, "cause", err)
+		}
+	}
+	b.manager.Close()
+}

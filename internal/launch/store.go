@@ -1,0 +1,125 @@
+package launch
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/launch/control"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// JoinStore joins the job whose ranks meet at a program's own store.
+func JoinStore(ctx context.Context, s *config.Settings, at config.Seat) (Job, error) {
+	return joinBy(ctx, s, func(ctx context.Context, s *config.Settings) (Job, error) {
+		switch {
+		case at.Store == nil:
+			return nil, fault.Invalid("the store is nil")
+		case at.Size < 1 || at.Size > maxRanks || at.Rank < 0 || at.Rank >= at.Size:
+			return nil, fault.Invalid("rank %d of %d: want a size from 1 to %d, and a rank from 0 that is less", at.Rank, at.Size, maxRanks)
+		case at.Size == 1:
+			return joinAlone(ctx, s)
+		}
+		b := &storeBoard{Seat: at, patience: s.PeerTimeout}
+		b.life, b.end = context.WithCancelCause(context.WithoutCancel(ctx))
+		b.watching.Go(b.awaitAbort)
+		return joinBoard(ctx, s, b, Identity{Rank: at.Rank, Size: at.Size}, s.Secret)
+	})
+}
+
+// abortKey is the one key that any rank may put, and that most jobs never do.
+const abortKey = "oriel-abort"
+
+// storeBoard needs no fence, because a store's Get waits.
+type storeBoard struct {
+	config.Seat
+	patience time.Duration
+	life     context.Context // ends at close, or with another rank's abort as its cause
+	end      context.CancelCauseFunc
+	watching sync.WaitGroup
+
+	mu     sync.Mutex
+	notify func(Notice)
+	notice *Notice
+}
+
+// call gives f a context that another rank's abort ends too.
+func (b *storeBoard) call(ctx context.Context, what, key string, f func(context.Context) error) error {
+	both, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(b.life, cancel)()
+	switch err := f(both); {
+	case err == nil:
+		return nil
+	case b.life.Err() != nil:
+		return context.Cause(b.life)
+	case ctx.Err() != nil:
+		return ctx.Err()
+	default:
+		return fmt.Errorf("%w: the store's %s of %s: %w", status.ErrPeerFailed, what, key, err)
+	}
+}
+
+func (b *storeBoard) put(ctx context.Context, key string, value []byte) error {
+	return b.call(ctx, "Put", key, func(ctx context.Context) error { return b.Store.Put(ctx, key, value) })
+}
+
+func (b *storeBoard) get(ctx context.Context, _ int, key string) (value []byte, err error) {
+	err = b.call(ctx, "Get", key, func(ctx context.Context) (err error) {
+		value, err = b.Store.Get(ctx, key)
+		return err
+	})
+	return value, err
+}
+
+func (b *storeBoard) fence(context.Context) error { return nil }
+
+// awaitAbort asks again after an error, since a store may limit how long one Get waits.
+func (b *storeBoard) awaitAbort() {
+	for b.life.Err() == nil {
+		if r, err := get[report](b.life, b, 0, abortKey); err == nil && r.Rank >= 0 && r.Rank < b.Size {
+			b.end(abortedBy(r))
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			b.notice = &Notice{Rank: r.Rank, Aborted: true, Cause: control.Clip(r.Cause)}
+			if b.notify != nil {
+				b.notify(*b.notice)
+			}
+			return
+		}
+		select {
+		case <-time.After(time.Second):
+		case <-b.life.Done():
+		}
+	}
+}
+
+func (b *storeBoard) watch(notify func(Notice)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.notify = notify; b.notice != nil {
+		notify(*b.notice)
+	}
+}
+
+func (b *storeBoard) abort(cause string) {
+	if b.life.Err() != nil {
+		return // the first cause stands
+	}
+	ctx, cancel := context.WithTimeout(b.life, min(b.patience, abortGrace))
+	defer cancel()
+	_ = put(ctx, b, abortKey, report{Failed: true, Rank: b.Rank, Cause: cause}) // there is no other way to try
+}
+
+func (b *storeBoard) failStart(cause string) bool {
+	b.abort(cause)
+	return true
+}
+
+func (b *storeBoard) close() {
+	b.end(status.ErrClosed)
+	b.watching.Wait()
+}

@@ -1,0 +1,30 @@
+package comm
+
+import (
+	"context"
+
+	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/ucp"
+)
+
+// A Store is a key-value space that all ranks of one job can reach, such as a
+// prefix in etcd or Redis. It must be empty before the job's first [Init], safe
+// for concurrent use, and usable until [Comm.Close] returns.
+//
+// The job's secret passes through it, so whoever can read it can join the job,
+// unless every rank also has the setting SECRET.
+type Store interface {
+	// Put sets key to value. Only ranks that abort put a key that may be set
+	// already; then either value may stay.
+	Put(ctx context.Context, key string, value []byte) error
+
+	// Get returns key's value. It waits until there is one, or ctx ends. Each rank
+	// has one Get waiting for as long as its job lasts, to hear of an abort.
+	Get(ctx context.Context, key string) ([]byte, error)
+}
+
+// WithStore makes [Init] join a job of size ranks that meet at store, whatever
+// launcher started the process. Other functions ignore it.
+func WithStore(store Store, rank, size int) ucp.Option {
+	return func(o *config.Options) { o.Seat = &config.Seat{Store: store, Rank: rank, Size: size} }
+}
