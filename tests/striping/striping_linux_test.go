@@ -6,13 +6,16 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"os"
 	"os/exec"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -26,7 +29,13 @@ import (
 	"github.com/oriel-hpc/oriel/worker"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// The scenes mostly wait, so by default they all run at once, however few cores there are.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	// roleVariable makes the test binary the origin or the target.
@@ -110,7 +119,22 @@ func must(t *testing.T, err error) {
 
 const doorAt = "192.0.2.2:7400"
 
+// warm waits until both links carry packets. A new one can lose its first
+// neighbour query, and the second comes later than a further link is waited for.
+func warm(t *testing.T, role string) {
+	other := map[string]int{"origin": 2, "target": 1}[role]
+	for _, closedPort := range []string{"192.0.2.%d:1", "[2001:db8::%d]:1"} {
+		require.Eventually(t, func() bool {
+			_, err := net.DialTimeout("tcp", fmt.Sprintf(closedPort, other), 5*time.Second)
+			return errors.Is(err, syscall.ECONNREFUSED)
+		}, 30*time.Second, time.Millisecond)
+	}
+}
+
 func (s scene) act(t *testing.T, role string) {
+	if s.prepare == "" {
+		warm(t, role)
+	}
 	options := []ucp.Option{ucp.WithSetting("TLS", "tcp"), ucp.WithSetting("NET_DEVICES", "all"), ucp.WithSetting("SECRET", "for this test")}
 	for name, value := range s.settings {
 		options = append(options, ucp.WithSetting(name, value))
@@ -272,7 +296,7 @@ func TestOverlappingPutsKeepTheirOrder(t *testing.T) {
 
 func TestCutLinkFailsBothEnds(t *testing.T) {
 	scene{
-		settings: map[string]string{"PEER_TIMEOUT": "5s"},
+		settings: map[string]string{"PEER_TIMEOUT": "3s"},
 		origin: func(s *side) {
 			bothLinks(s)
 			cut := exec.Command("ip", "link", "set", "eth1", "down")

@@ -11,6 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/oriel-hpc/oriel/internal/handshake"
 	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/internal/transport/socket"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -24,9 +27,14 @@ const (
 	// hold up the others. Much less would move a busy peer to a slower network.
 	maxPatience = 2 * time.Second
 
-	// lastCall is how long to wait for addresses that do not connect, once a
-	// greeting has failed on another. It allows for two lost SYNs.
+	// lastCall is how long to wait for addresses that do not connect, once another
+	// has refused or failed its greeting. It allows for two lost SYNs.
 	lastCall = 4 * time.Second
+
+	// An address that hangs up, as a peer with too many strangers does, is tried
+	// this many more times before a worse one, after a pause that doubles.
+	maxRetries = 5
+	retryPause = 10 * time.Millisecond
 )
 
 var errSilent = fmt.Errorf("%w: connected, but nothing answered", status.ErrPeerFailed)
@@ -67,20 +75,25 @@ type contest struct {
 
 	headStart <-chan time.Time // nil once the next may start
 	silence   <-chan time.Time // nil once talking should give way
-	refused   bool             // a greeting has failed
+	refused   bool             // a host has refused, or a greeting has failed
+	awaited   *attempt         // is being retried, and holds up the others for its head start
 }
 
 type attempt struct {
-	order  int
-	at     netip.AddrPort
-	socket *watched
-	err    error
+	order   int
+	at      netip.AddrPort
+	socket  *watched
+	err     error
+	retries int // how many are left
 }
 
 func (c *contest) run(ctx context.Context, list []netip.AddrPort) (net.Conn, error) {
 	all := make([]*attempt, len(list))
 	for i, at := range list {
 		all[i] = &attempt{order: i, at: at}
+		if len(list) > 1 { // or else the caller's redial does as well
+			all[i].retries = maxRetries
+		}
 	}
 	c.waiting, c.done = slices.Clone(all), make(chan *attempt)
 	racing, stop := context.WithCancel(ctx)
@@ -106,29 +119,34 @@ func (c *contest) run(ctx context.Context, list []netip.AddrPort) (net.Conn, err
 
 // decide returns the socket that was greeted, or nil. No attempt is then talking.
 func (c *contest) decide(ctx context.Context) net.Conn {
+	var hopeless <-chan time.Time
 	for {
 		if ctx.Err() == nil {
 			c.advance(ctx)
 		}
-		var hopeless <-chan time.Time
-		if c.talking == nil && c.connecting == 0 {
+		switch {
+		case c.talking == nil && c.connecting == 0:
 			return nil
-		} else if c.talking == nil && len(c.waiting) == 0 && c.refused {
+		case c.talking != nil || c.awaited != nil || len(c.waiting) > 0 || !c.refused:
+			hopeless = nil
+		case hopeless == nil:
 			hopeless = time.After(lastCall)
 		}
 		select {
 		case <-hopeless:
 			return nil
 		case <-c.headStart:
-			c.headStart = nil
+			c.headStart, c.awaited = nil, nil
 		case <-c.silence:
 			c.silence = nil
 		case a := <-c.done:
 			if a != c.talking {
-				c.arrive(a)
+				if c.arrive(a); a.err != nil {
+					c.retry(ctx, a) // a reset can come so soon that it fails the connect
+				}
 				continue
 			}
-			c.talking, c.silence, c.headStart = nil, nil, nil
+			c.talking, c.silence, c.headStart, c.awaited = nil, nil, nil, nil
 			if a.err == nil {
 				return a.socket.Conn
 			}
@@ -138,7 +156,7 @@ func (c *contest) decide(ctx context.Context) net.Conn {
 			if a.socket.state.Load() == cutOff {
 				// It may be the peer after all, and only slow.
 				a.err, c.waiting, c.patience = errSilent, append(c.waiting, a), 2*c.patience
-			} else {
+			} else if !c.retry(ctx, a) {
 				c.refused = true
 			}
 		}
@@ -148,7 +166,7 @@ func (c *contest) decide(ctx context.Context) net.Conn {
 // advance starts what may start now.
 func (c *contest) advance(ctx context.Context) {
 	switch {
-	case len(c.connected) == 0:
+	case len(c.connected) == 0, c.talking == nil && c.awaited != nil:
 	case c.talking == nil:
 		a := c.connected[0]
 		c.talking, c.connected, c.silence = a, c.connected[1:], time.After(c.patience)
@@ -162,21 +180,50 @@ func (c *contest) advance(ctx context.Context) {
 	// While a greeting has time left, more sockets would only trouble the peer.
 	if len(c.waiting) > 0 && len(c.connected) == 0 && c.silence == nil && c.headStart == nil {
 		a := c.waiting[0]
-		c.waiting, c.headStart = c.waiting[1:], time.After(headStart)
-		c.connecting++
-		go func() {
-			connected, err := c.connect(ctx, a.at)
-			a.socket, a.err = &watched{Conn: connected}, err
-			c.done <- a
-		}()
+		c.waiting = c.waiting[1:]
+		c.start(ctx, a, 0)
 	}
+}
+
+// start connects after a pause.
+func (c *contest) start(ctx context.Context, a *attempt, pause time.Duration) {
+	c.headStart = time.After(pause + headStart)
+	c.connecting++
+	go func() {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+		connected, err := c.connect(ctx, a.at)
+		a.socket, a.err = &watched{Conn: connected}, err
+		c.done <- a
+	}()
+}
+
+// retry starts a failed attempt again if the far end hung up, and reports whether it did.
+func (c *contest) retry(ctx context.Context, a *attempt) bool {
+	dropped := errors.Is(a.err, handshake.ErrDropped) || errors.Is(a.err, unix.ECONNRESET)
+	if !dropped || a.retries == 0 || ctx.Err() != nil {
+		return false
+	}
+	pause := retryPause << (maxRetries - a.retries)
+	a.retries--
+	c.awaited = a
+	c.start(ctx, a, pause)
+	return true
 }
 
 // arrive takes an attempt that has connected, or failed to.
 func (c *contest) arrive(a *attempt) {
 	c.connecting--
+	if a == c.awaited {
+		c.awaited = nil
+	}
 	if a.err != nil {
-		c.headStart = nil
+		c.refused = c.refused || errors.Is(a.err, unix.ECONNREFUSED)
+		if c.awaited == nil {
+			c.headStart = nil
+		}
 		return
 	}
 	c.connected = append(c.connected, a)

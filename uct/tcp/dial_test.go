@@ -13,7 +13,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
+	"github.com/oriel-hpc/oriel/internal/handshake"
 	"github.com/oriel-hpc/oriel/internal/transport"
 )
 
@@ -21,6 +23,7 @@ import (
 type far struct {
 	connects time.Duration // after how long
 	refuses  bool
+	drops    int32         // how many greetings it first hangs up on
 	speaks   time.Duration // when, from the start, it first answers
 	ends     time.Duration // how long its answer then takes
 	verdict  error         // of greeting it
@@ -31,7 +34,7 @@ const (
 	timeout = 30 * time.Second
 )
 
-var errRefused = errors.New("refused")
+var errRefused = error(unix.ECONNREFUSED)
 
 // compete returns which end won, or -1, and after how long. The bubble fails
 // the test if a socket is left open, since its far end would still be reading.
@@ -41,6 +44,7 @@ func compete(t *testing.T, ends ...far) (winner int, took time.Duration, err err
 		defer cancel()
 		start := time.Now()
 		var greeting atomic.Int32
+		greeted := make([]int32, len(ends))
 		c := contest{patience: maxPatience}
 		c.connect = func(ctx context.Context, at netip.AddrPort) (net.Conn, error) {
 			end := ends[at.Port()]
@@ -72,6 +76,9 @@ func compete(t *testing.T, ends ...far) (winner int, took time.Duration, err err
 				return err
 			}
 			winner = int(answer[0])
+			if greeted[winner]++; greeted[winner] <= ends[winner].drops {
+				return handshake.ErrDropped
+			}
 			return ends[winner].verdict
 		}
 		list := make([]netip.AddrPort, len(ends))
@@ -108,7 +115,11 @@ func TestContest(t *testing.T) {
 		"and never once it has spoken":    {[]far{{ends: 20 * time.Second}, good}, 0, 20 * time.Second},
 		"a slow peer is tried again":      {[]far{{speaks: maxPatience + ms}, mute}, 0, 3 * maxPatience},
 		"the peer's own refusal is final": {[]far{{verdict: transport.Refusal("duplicate")}, good}, -1, 0},
-		"holes do not hide a failure":     {[]far{wrong, hole}, -1, headStart + lastCall},
+		"holes do not hide a failure":     {[]far{wrong, hole}, -1, lastCall},
+		"nor a dead peer":                 {[]far{{refuses: true}, hole}, -1, lastCall},
+		"a full peer keeps the best link": {[]far{{drops: 2}, good}, 0, 30 * ms},
+		"and does not wait for holes":     {[]far{{drops: 1}, hole}, 0, 10 * ms},
+		"endless hang-ups give way":       {[]far{{drops: 1000}, good}, 1, 310 * ms},
 		"silence lasts until the end":     {[]far{mute, mute, hole}, -1, timeout},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -120,10 +131,10 @@ func TestContest(t *testing.T) {
 }
 
 func TestContestGivesEachReason(t *testing.T) {
-	_, _, err := compete(t, far{refuses: true}, far{connects: never})
+	_, _, err := compete(t, far{refuses: true}, far{speaks: never}, far{connects: never})
 	require.ErrorIs(t, err, errRefused)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
-	require.Regexp(t, `^192.0.2.1:0: refused; 192.0.2.1:1: .*deadline exceeded$`, err.Error())
+	require.Regexp(t, `^192.0.2.1:0: connection refused; 192.0.2.1:1: .*; 192.0.2.1:2: .*deadline exceeded$`, err.Error())
 
 	_, _, err = compete(t, far{verdict: io.EOF}, far{connects: never})
 	require.NotErrorIs(t, err, context.Canceled, "the caller did not cancel")

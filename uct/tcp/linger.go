@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -29,30 +30,50 @@ type lingerers struct {
 	limit time.Time // when all must give up; zero until wait
 }
 
-// close ends the stream and takes over fd. It does not block.
-func (l *lingerers) close(fd int) {
-	if discard(fd) || undelivered(fd) == 0 {
-		_ = unix.Close(fd)
+// close ends a stream and takes over its sockets. It does not block.
+//
+// They close together: a reset on one would make the peer give up the stream
+// while another still had a part of it to deliver.
+func (l *lingerers) close(fds ...int) {
+	release := func() {
+		for _, fd := range fds {
+			_ = unix.Close(fd)
+		}
+	}
+	live, left := drain(slices.Clone(fds))
+	if left == 0 {
+		release()
 		return
 	}
-	_ = unix.Shutdown(fd, unix.SHUT_WR) // fails only if the peer is gone, which discard sees
+	for _, fd := range fds {
+		_ = unix.Shutdown(fd, unix.SHUT_WR) // fails only if the peer is gone, which discard sees
+	}
 	l.group.Go(func() {
-		l.linger(fd)
-		_ = unix.Close(fd)
+		l.linger(live)
+		release()
 	})
 }
 
-func (l *lingerers) linger(fd int) {
-	left, progress := undelivered(fd), time.Now()
+func (l *lingerers) linger(live []int) {
+	live, left := drain(live)
+	progress := time.Now()
 	for pause := 100 * time.Microsecond; left > 0 && l.patient(progress); pause = min(2*pause, maxPause) {
 		time.Sleep(pause)
-		if discard(fd) {
-			return
-		}
-		if now := undelivered(fd); now < left {
-			left, progress = now, time.Now()
+		before := left
+		if live, left = drain(live); left < before {
+			progress = time.Now()
 		}
 	}
+}
+
+// drain discards on each socket. It returns, in place, those that have not
+// ended, and how many bytes they have yet to deliver.
+func drain(fds []int) (live []int, left int) {
+	live = slices.DeleteFunc(fds, discard)
+	for _, fd := range live {
+		left += undelivered(fd)
+	}
+	return live, left
 }
 
 func (l *lingerers) patient(progress time.Time) bool {

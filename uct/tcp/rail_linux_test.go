@@ -3,6 +3,7 @@ package tcp
 import (
 	"encoding/binary"
 	"io"
+	"log/slog"
 	"net"
 	"slices"
 	"testing"
@@ -83,7 +84,7 @@ type opening struct {
 
 func startOpening(t *testing.T) *opening {
 	dialed, accepted := sockets(t)
-	y := &yard{most: 3, closing: new(lingerers), expected: map[token]*railList{}}
+	y := &yard{most: 3, log: slog.New(slog.DiscardHandler), closing: new(lingerers), expected: map[token]*railList{}}
 	t.Cleanup(y.closing.wait)
 	o := &opening{yard: y, first: dialed, done: make(chan error, 1)}
 	go func() {

@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -20,9 +19,6 @@ import (
 	"github.com/oriel-hpc/oriel/internal/transport/socket"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
-
-// railTimeout is the longest that a rail may hold up its connection. It allows for a lost SYN.
-const railTimeout = 2500 * time.Millisecond
 
 // A yard makes connections of several rails.
 //
@@ -41,6 +37,7 @@ type yard struct {
 
 	mu       sync.Mutex
 	expected map[token]*railList // for offers that await their choice
+	shunned  map[path]time.Time  // until when
 }
 
 type (
@@ -76,29 +73,44 @@ func (y *yard) open(ctx context.Context, j *junction, dialed bool) (transport.Co
 		rails  railList
 		chosen choice
 	)
-	err := socket.Converse(ctx, j.TCPConn, func(c net.Conn) (err error) {
+	defer j.Close()
+	// Further rails are optional, so they get only the descriptors that are left after these.
+	var w *watch
+	most := y.most
+	first, err := duplicate(j.TCPConn, y.closing)
+	if err == nil && most > 1 {
+		w, err = newWatch()
+	}
+	if err != nil {
+		most = 1
+		y.log.Info("kept to one link", "error", err)
+	}
+	rails[0] = first
+	err = socket.Converse(ctx, j.TCPConn, func(c net.Conn) (err error) {
 		if dialed {
-			chosen, err = y.choose(ctx, c, j.theirs, &rails)
+			chosen, err = y.choose(ctx, c, j.theirs, most, &rails)
 		} else {
-			chosen, err = y.offer(c, &rails)
+			chosen, err = y.offer(c, most, &rails)
 		}
 		if err != nil && !errors.Is(err, status.ErrPeerFailed) {
 			err = fmt.Errorf("%w: agree on links: %w", status.ErrPeerFailed, err)
 		}
 		return err
 	})
-	if err == nil {
-		rails[0], err = detach(j.TCPConn, y.closing)
+	if err == nil && first == nil {
+		rails[0], err = duplicate(j.TCPConn, y.closing) // a descriptor may be free by now
 	}
 	if err != nil {
 		closeAll(rails[:])
+		w.close()
 		return nil, err
 	}
-	return assemble(rails, chosen)
+	return assemble(w, rails, chosen)
 }
 
-// assemble takes over the rails, also when it fails.
-func assemble(rails railList, chosen choice) (transport.Conn, error) {
+// assemble takes over the watch and the rails, also when it fails. With no
+// watch there is only the first rail.
+func assemble(w *watch, rails railList, chosen choice) (transport.Conn, error) {
 	var (
 		used   []*conn
 		speeds []netif.Speed
@@ -113,18 +125,22 @@ func assemble(rails railList, chosen choice) (transport.Conn, error) {
 	switch {
 	case !chosen[0].Used || slices.Contains(used, nil):
 		closeAll(used)
+		w.close()
 		return nil, brokeProtocol("it chose links that were not made")
 	case len(used) == 1:
+		w.close()
 		return used[0], nil
 	}
-	return newStriped(used, assumeSpeeds(speeds))
+	return newStriped(w, used, assumeSpeeds(speeds))
 }
 
 // offer is the acceptor's side.
-func (y *yard) offer(c net.Conn, rails *railList) (chosen choice, err error) {
-	o := offer{Most: uint8(y.most)}
+func (y *yard) offer(c net.Conn, most int, rails *railList) (chosen choice, err error) {
+	o := offer{Most: uint8(most)}
 	rand.Read(o.Token[:])
-	defer y.expect(o.Token, rails)()
+	if most > 1 {
+		defer y.expect(o.Token, rails)()
+	}
 	if err = binary.Write(c, binary.BigEndian, o); err == nil {
 		err = binary.Read(c, binary.BigEndian, &chosen)
 	}
@@ -132,17 +148,15 @@ func (y *yard) offer(c net.Conn, rails *railList) (chosen choice, err error) {
 }
 
 // choose is the dialer's side.
-func (y *yard) choose(ctx context.Context, c net.Conn, theirs []place, rails *railList) (chosen choice, err error) {
+func (y *yard) choose(ctx context.Context, c net.Conn, theirs []place, most int, rails *railList) (chosen choice, err error) {
 	var o offer
 	if err := binary.Read(c, binary.BigEndian, &o); err != nil {
 		return chosen, err
 	}
 	peer := addrPort(c.RemoteAddr())
 	first := span{placeAt(y.places, addrPort(c.LocalAddr()).Addr()), placeAt(theirs, peer.Addr())}
-	spans := planRails(first, y.places, theirs, min(y.most, int(o.Most)))
+	spans := planRails(first, y.places, theirs, min(most, int(o.Most)))
 
-	ctx, cancel := context.WithTimeout(ctx, y.timeout)
-	defer cancel()
 	var dialing sync.WaitGroup
 	for i := 1; i < len(spans); i++ {
 		dialing.Go(func() {
@@ -158,25 +172,4 @@ func (y *yard) choose(ctx context.Context, c net.Conn, theirs []place, rails *ra
 		chosen[i].Used, chosen[i].Speed = i == 0 || rails[i] != nil, s.speed()
 	}
 	return chosen, binary.Write(c, binary.BigEndian, chosen)
-}
-
-func (y *yard) dialRail(ctx context.Context, from netip.Addr, to netip.AddrPort, t ticket) (*conn, error) {
-	c, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPortFrom(from, 0), to)
-	if err != nil {
-		return nil, err
-	}
-	err = socket.Converse(ctx, c, func(c net.Conn) error {
-		if err := binary.Write(c, binary.BigEndian, t); err != nil {
-			return err
-		}
-		var answer [1]byte
-		if _, err := io.ReadFull(c, answer[:]); err != nil || answer[0] == ticketMark {
-			return err
-		}
-		return errBadTicket // something else listens there
-	})
-	if err != nil {
-		return nil, err
-	}
-	return detach(c, y.closing)
 }

@@ -41,3 +41,6 @@ func undelivered(fd int) int {
 }
 
 func tuneLocal(int) {}
+
+// unanswered is asked only of further rails, which are not made here.
+func unanswered(int) bool { return false }

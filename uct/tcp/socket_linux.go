@@ -57,3 +57,9 @@ func undelivered(fd int) int {
 func tuneLocal(fd int) {
 	_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") // only tuning
 }
+
+// unanswered reports whether a socket has sent its SYN and heard nothing.
+func unanswered(fd int) bool {
+	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	return err == nil && info.State == unix.BPF_TCP_SYN_SENT
+}

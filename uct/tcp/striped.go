@@ -32,13 +32,9 @@ type interest struct {
 	always             bool
 }
 
-// newStriped takes over the rails, also when it fails. Their speeds are above zero.
-func newStriped(rails []*conn, speeds []uint32) (transport.Conn, error) {
-	w, err := newWatch(rails)
-	if err != nil {
-		closeAll(rails)
-		return nil, err
-	}
+// newStriped takes over an unused watch and the rails, also when it fails. Their speeds are above zero.
+func newStriped(w *watch, rails []*conn, speeds []uint32) (transport.Conn, error) {
+	w.rails = rails
 	s := &striped{rails: rails, out: newDealer(speeds), watch: w}
 	if s.narrow(); s.in.ended != nil {
 		_ = s.Close()
@@ -105,10 +101,18 @@ func (s *striped) Close() error {
 	return nil
 }
 
+// closeAll closes the rails as one stream. They are of one transport, and may be nil.
 func closeAll(rails []*conn) {
+	var (
+		fds     []int
+		closing *lingerers
+	)
 	for _, c := range rails {
-		if c != nil {
-			_ = c.Close() // never fails
+		if c != nil && !c.closed {
+			c.closed, closing, fds = true, c.closing, append(fds, c.fd)
 		}
+	}
+	if closing != nil {
+		closing.close(fds...)
 	}
 }

@@ -32,7 +32,9 @@ func railPairs(t *testing.T, n int) (near, far []*conn) {
 }
 
 func stripe(t *testing.T, rails []*conn, speeds ...uint32) transport.Conn {
-	c, err := newStriped(rails, speeds)
+	w, err := newWatch()
+	require.NoError(t, err)
+	c, err := newStriped(w, rails, speeds)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, c.Close()) })
 	return c
@@ -267,4 +269,25 @@ func FuzzRecords(f *testing.F) {
 			require.ErrorIs(t, err, status.ErrPeerFailed)
 		}
 	})
+}
+
+func TestRailsLingerTogether(t *testing.T) {
+	near, far := railPairs(t, 2)
+	c, data, sent := stripe(t, near, 1, 1), make([]byte, 1<<20), 0
+	for n := 1; n > 0; sent += n {
+		var err error
+		n, err = near[1].Send([][]byte{data})
+		require.NoError(t, err)
+	}
+	require.NoError(t, c.Close())
+	_, err := next(t, far[0], nil)
+	require.ErrorIs(t, err, io.EOF)
+	for range 20 { // a closed socket would answer the first with a reset
+		say(t, far[0], []byte("late"))
+	}
+	for sent > 0 {
+		b, err := next(t, far[1], data)
+		require.NoError(t, err)
+		sent -= len(b)
+	}
 }

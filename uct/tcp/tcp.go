@@ -126,8 +126,19 @@ func (m *medium) Open(ctx context.Context, c net.Conn, dialed bool) (transport.C
 
 // detach makes a conn of c, which it closes.
 func detach(c *net.TCPConn, closing *lingerers) (*conn, error) {
+	defer c.Close()
+	return duplicate(c, closing)
+}
+
+// A borrowed socket stays open for its owner.
+type borrowed struct{ *net.TCPConn }
+
+func (borrowed) Close() error { return nil }
+
+// duplicate makes a conn of c, which stays open.
+func duplicate(c *net.TCPConn, closing *lingerers) (*conn, error) {
 	local := addrPort(c.LocalAddr()).Addr() == addrPort(c.RemoteAddr()).Addr()
-	fd, err := socket.Detach(c) // package net has set TCP_NODELAY
+	fd, err := socket.Detach(borrowed{c}) // package net has set TCP_NODELAY
 	if err != nil {
 		return nil, err
 	}

@@ -11,9 +11,12 @@ const canStripe = false
 
 var errNoStriping = fmt.Errorf("%w: striping needs Linux", status.ErrUnavailable)
 
-type watch struct{ shown interest }
+type watch struct {
+	rails []*conn
+	shown interest
+}
 
-func newWatch([]*conn) (*watch, error) { return nil, errNoStriping }
+func newWatch() (*watch, error) { return nil, errNoStriping }
 
 func (*watch) descriptor() int { return -1 }
 

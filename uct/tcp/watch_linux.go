@@ -19,7 +19,7 @@ type watch struct {
 	shown interest
 }
 
-func newWatch(rails []*conn) (*watch, error) {
+func newWatch() (*watch, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, watchFailure("epoll_create", err)
@@ -29,7 +29,7 @@ func newWatch(rails []*conn) (*watch, error) {
 		_ = unix.Close(epoll)
 		return nil, watchFailure("eventfd", err)
 	}
-	w := &watch{epoll: epoll, lamp: lamp, rails: rails}
+	w := &watch{epoll: epoll, lamp: lamp}
 	if err := w.control(unix.EPOLL_CTL_ADD, lamp, 0); err != nil {
 		w.close()
 		return nil, err
@@ -86,7 +86,11 @@ func (w *watch) control(op, fd int, events uint32) error {
 	return nil
 }
 
+// close does nothing to a nil watch.
 func (w *watch) close() {
+	if w == nil {
+		return
+	}
 	_ = unix.Close(w.epoll)
 	_ = unix.Close(w.lamp)
 }
