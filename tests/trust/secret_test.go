@@ -35,16 +35,16 @@ const reportVariable = "TRUST_REPORT_DIR"
 func beRank(dir string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), jobtest.DefaultTimeout)
 	defer cancel()
-	launcher, err := launch.Join(ctx)
+	u, err := ucp.NewContext()
+	if err != nil {
+		return err
+	}
+	launcher, err := launch.Join(ctx, (*engine.Context)(u).Settings())
 	if err != nil {
 		return err
 	}
 	id := launcher.Identity()
 	if err := os.WriteFile(filepath.Join(dir, strconv.Itoa(id.Rank)), id.Secret, 0o600); err != nil {
-		return err
-	}
-	u, err := ucp.NewContext()
-	if err != nil {
 		return err
 	}
 	world, err := group.Join(ctx, launcher, (*engine.Context)(u))
