@@ -23,6 +23,10 @@ type Job struct {
 	hosts    []uint64 // by rank; set by the first collective
 	closing  sync.Once
 
+	// aborting is held from the worker's abort, which wakes callers of Close, until
+	// the launcher has heard. notice must not take it: the launcher waits for notice.
+	aborting sync.Mutex
+
 	mu      sync.Mutex
 	closed  bool
 	runners sync.WaitGroup // of the groups' queues
@@ -84,6 +88,8 @@ func (j *Job) Abort(cause error) { j.abort(j.world.rank, cause) }
 
 // abort blames a rank, which need not be this one.
 func (j *Job) abort(rank int, cause error) {
+	j.aborting.Lock()
+	defer j.aborting.Unlock()
 	if j.worker.Err() != nil {
 		return
 	}
@@ -114,7 +120,13 @@ func (j *Job) release(ctx context.Context, linger bool) error {
 	j.mu.Lock()
 	j.closed = true
 	j.mu.Unlock()
+	aborted := j.worker != nil && errors.Is(j.worker.Err(), status.ErrPeerFailed)
 	err := j.context.Close(ctx)
+	j.aborting.Lock() // no abort begins on a closed worker, but one may be under way
+	if aborted {
+		launch.RelayAbort(j.launcher)
+	}
+	j.aborting.Unlock()
 	if linger {
 		launch.Linger(ctx, j.launcher)
 	}

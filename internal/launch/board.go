@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -47,6 +48,7 @@ type charter struct {
 
 // A report says whether a run of ranks can start.
 type report struct {
+	Job    uint64   `json:",omitempty"` // from the charter that its author read
 	Failed bool     `json:",omitempty"`
 	Rank   int      `json:",omitempty"`
 	Cause  string   `json:",omitempty"`
@@ -82,7 +84,11 @@ func joinBoard(ctx context.Context, s *config.Settings, b board, id Identity, ke
 	j := &boardJob{id: id, board: b, settings: s}
 	j.life, j.end = context.WithCancel(context.WithoutCancel(ctx))
 	if err := j.joining(ctx, func(ctx context.Context) error { return j.readCharter(ctx, key) }); err != nil {
-		b.abort(err.Error())
+		cause := err
+		if errors.Is(err, ctx.Err()) {
+			cause = context.Cause(ctx)
+		}
+		b.abort(cause.Error())
 		_ = j.Close()
 		return nil, err
 	}
@@ -161,7 +167,7 @@ func reportKey(round, rank int) string { return fmt.Sprintf("oriel-report-%d-%d"
 // Reports go up a tree, so that no rank reads them all.
 func (j *boardJob) vote(ctx context.Context, mine report) (verdict report, err error) {
 	rank, nonce, round := j.id.Rank, random64(), 0
-	mine.Nonces = []uint64{nonce}
+	mine.Job, mine.Nonces = j.id.Job, []uint64{nonce}
 	for stride := 1; ; stride, round = stride*fanIn, round+1 {
 		if rank%stride == 0 {
 			if err := put(ctx, j.board, reportKey(round, rank), mine); err != nil {
@@ -203,6 +209,9 @@ func (j *boardJob) gather(ctx context.Context, sum report, round, stride int) (r
 		r, err := get[report](ctx, j.board, from, reportKey(round, from))
 		if err != nil {
 			return sum, err
+		}
+		if r.Job != j.id.Job {
+			return sum, fault.Invalid("the store holds keys of an earlier job: give each Init an empty store, or a prefix of its own")
 		}
 		if round == 0 {
 			sum.Nonces = append(sum.Nonces, r.Nonces...)

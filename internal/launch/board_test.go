@@ -233,6 +233,18 @@ func TestWaitsEnd(t *testing.T) {
 	}
 }
 
+func TestRankThatGivesUpLeavesItsCause(t *testing.T) {
+	store := new(memoryStore)
+	ctx, cancel := context.WithCancelCause(t.Context())
+	cancel(errors.New("no memory"))
+	b := &storeBoard{Seat: config.Seat{Store: store, Rank: 1, Size: 2}, patience: abortGrace}
+	b.life, b.end = context.WithCancelCause(t.Context())
+	_, err := joinBoard(ctx, settings(), b, Identity{Rank: 1, Size: 2}, nil)
+	require.ErrorIs(t, err, context.Canceled)
+	_, errs := startAll(t, 1, byStore(store, 2, settings()))
+	requireBlames(t, errs[0], 1, "no memory")
+}
+
 func TestStoreCarriesAbort(t *testing.T) {
 	jobs, errs := startAll(t, 3, byStore(new(memoryStore), 3, settings()))
 	requireOneJob(t, jobs, errs)
@@ -248,6 +260,12 @@ func TestStoreRefusesMistakes(t *testing.T) {
 		return byStore(store, 2, settings("SECRET", "one"))(ctx, 1)
 	})
 	require.ErrorContains(t, errs[0], "keys of an earlier job")
+
+	store = new(memoryStore)
+	jobs, errs = startAll(t, 2, byStore(store, 2, settings()))
+	requireOneJob(t, jobs, errs)
+	_, errs = startAll(t, 1, byStore(store, 2, settings()))
+	require.ErrorContains(t, errs[0], "keys of an earlier job", "on rank 0")
 
 	for cause, other := range map[string]func(*memoryStore) way{
 		"different secrets": func(s *memoryStore) way { return byStore(s, 2, settings("SECRET", "other")) },

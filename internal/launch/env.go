@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/oriel-hpc/oriel/internal/config"
@@ -59,13 +60,14 @@ func readEnv(s *config.Settings) (rank int, m master.Meeting, err error) {
 		m.Port++
 	}
 	m.Host = strings.Trim(getenv("MASTER_ADDR"), "[]")
+	oneAgent := getenv("LOCAL_WORLD_SIZE") == strconv.Itoa(m.Size)
 	// A name is never resolved to decide this: hosts differ in what it means.
 	switch ip, notIP := netip.ParseAddr(m.Host); {
 	case notIP != nil && strings.ContainsAny(m.Host, ":/, \t"):
 		return 0, m, fault.Invalid("MASTER_ADDR=%.80q: want one host's name or address, without a port", m.Host)
 	case ip.IsLoopback():
 		m.Loopback = true
-	case strings.EqualFold(m.Host, "localhost"), getenv("LOCAL_WORLD_SIZE") == strconv.Itoa(m.Size):
+	case strings.EqualFold(m.Host, "localhost"), oneAgent:
 		m.Host, m.Loopback = "127.0.0.1", true
 	case s.Secret == nil && m.Size > 1:
 		return 0, m, fault.Invalid("a job at MASTER_ADDR=%.80q listens beyond loopback, and so needs a secret: "+
@@ -73,7 +75,10 @@ func readEnv(s *config.Settings) (rank int, m master.Meeting, err error) {
 			"or, if all ranks are on this host, set MASTER_ADDR=localhost", m.Host)
 	}
 	run := fnv.New64a()
-	_, _ = fmt.Fprintf(run, "%q %q", getenv("TORCHELASTIC_RUN_ID"), getenv("TORCHELASTIC_RESTART_COUNT"))
+	_, _ = fmt.Fprintf(run, "%q", getenv("TORCHELASTIC_RUN_ID"))
+	if oneAgent { // each node's agent counts only the restarts that its own ranks' failures caused
+		_, _ = fmt.Fprintf(run, " %q", getenv("TORCHELASTIC_RESTART_COUNT"))
+	}
 	m.Run, m.Secret, m.Patience = run.Sum64(), s.Secret, s.PeerTimeout
 	return rank, m, nil
 }
@@ -97,6 +102,7 @@ type envJob struct {
 	*member
 	settings *config.Settings
 	server   *master.Server // on rank 0 only
+	relaying sync.Once
 }
 
 func meet(ctx context.Context, s *config.Settings, rank int, meeting master.Meeting) (_ Job, err error) {
@@ -148,10 +154,16 @@ const abortGrace = 2 * time.Second
 // Abort on rank 0 waits, because the hub is lost if the process exits next.
 func (j *envJob) Abort(cause string) {
 	j.member.Abort(cause)
+	j.relayAbort()
+}
+
+func (j *envJob) relayAbort() {
 	if j.server != nil && isClosed(j.settled) && j.outcome == nil {
-		ctx, cancel := context.WithTimeout(context.Background(), abortGrace)
-		defer cancel()
-		j.server.Wait(ctx)
+		j.relaying.Do(func() {
+			ctx, cancel := context.WithTimeout(context.Background(), abortGrace)
+			defer cancel()
+			j.server.Wait(ctx)
+		})
 	}
 }
 

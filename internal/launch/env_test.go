@@ -145,3 +145,39 @@ func TestReadEnv(t *testing.T) {
 		})
 	}
 }
+
+func TestRankZeroLeavesWithoutBlamingOthers(t *testing.T) {
+	const n = 64 // so that some connections end while others are open
+	jobs, errs := startAll(t, n, byEnv(t, n, settings()))
+	requireOneJob(t, jobs, errs)
+	require.NoError(t, jobs[0].Close())
+	for _, job := range jobs[1:] {
+		m := job.(*envJob).member
+		<-m.done
+		require.Empty(t, m.backlog)
+	}
+}
+
+func TestRestartCountMattersOnOneHostOnly(t *testing.T) {
+	run := func(variables string) uint64 {
+		only(t, "RANK=1;WORLD_SIZE=2;MASTER_PORT=80;MASTER_ADDR=node;ORIEL_SECRET=s;"+variables)
+		_, m, err := readEnv(settings())
+		require.NoError(t, err)
+		return m.Run
+	}
+	assert.Equal(t, run("LOCAL_WORLD_SIZE=1;TORCHELASTIC_RESTART_COUNT=0"), run("LOCAL_WORLD_SIZE=1;TORCHELASTIC_RESTART_COUNT=1"))
+	assert.NotEqual(t, run("LOCAL_WORLD_SIZE=2;TORCHELASTIC_RESTART_COUNT=0"), run("LOCAL_WORLD_SIZE=2;TORCHELASTIC_RESTART_COUNT=1"))
+	assert.NotEqual(t, run("TORCHELASTIC_RUN_ID=a"), run("TORCHELASTIC_RUN_ID=b"))
+}
+
+// StartByEnv gives the external tests a job that rank 0 serves, before Publish.
+func StartByEnv(t *testing.T, n int) []Job {
+	join, jobs := byEnv(t, n, settings()), make([]Job, n)
+	for rank := range jobs {
+		job, err := join(t.Context(), rank)
+		require.NoError(t, err)
+		t.Cleanup(func() { assert.NoError(t, job.Close()) })
+		jobs[rank] = job
+	}
+	return jobs
+}

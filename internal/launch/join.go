@@ -62,6 +62,14 @@ func Linger(ctx context.Context, job Job) {
 	}
 }
 
+// RelayAbort is for a rank that is about to close an aborted job. If the others
+// hear of aborts through this rank, it waits briefly until they have.
+func RelayAbort(job Job) {
+	if r, ok := job.(interface{ relayAbort() }); ok {
+		r.relayAbort()
+	}
+}
+
 func joinAlone(context.Context, *config.Settings) (Job, error) { return Local(1)[0], nil }
 
 func joinRun(ctx context.Context, _ *config.Settings) (Job, error) {

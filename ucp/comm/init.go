@@ -51,7 +51,8 @@ func findJob(ctx context.Context, o config.Options, settings *config.Settings) (
 // wait for it. It returns this rank's own error.
 func failJob(ctx context.Context, o config.Options, cause error) error {
 	settings := config.Salvage(o.Overrides)
-	ctx, cancel := context.WithTimeout(ctx, settings.PeerTimeout)
+	// If the wait for a slow rank runs out, the job is aborted with the context's cause.
+	ctx, cancel := context.WithTimeoutCause(ctx, min(settings.PeerTimeout, settings.JoinTimeout), cause)
 	defer cancel()
 	launcher, err := findJob(ctx, o, settings)
 	if err != nil {

@@ -38,6 +38,7 @@ type Hub struct {
 	open   []int        // by rank, how many of those it is still in
 	ended  []*Message   // in the order in which ranks ended
 	gone   []bool       // by rank, whether it is in ended
+	shut   bool         // no rank's end is announced any more
 }
 
 // NewHub returns a Hub for size ranks. The observer may be nil.
@@ -91,7 +92,7 @@ func (h *Hub) Serve(rank int, conn io.ReadWriteCloser) {
 func (h *Hub) Ended(rank int, cause string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.gone[rank] {
+	if h.gone[rank] || h.shut {
 		return
 	}
 	notice := &Message{Kind: Ended, Rank: rank, Cause: cause}
@@ -103,6 +104,14 @@ func (h *Hub) Ended(rank int, cause string) {
 			h.release(j)
 		}
 	}
+}
+
+// Shut stops h from announcing that ranks have ended. Its owner calls it before
+// hanging up on them, or the last to be cut off would take the first for dead.
+func (h *Hub) Shut() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.shut = true
 }
 
 func (h *Hub) lost(rank int) string {
@@ -188,10 +197,10 @@ func (h *Hub) dismiss(j *job, m *member, notice *Message) {
 	delete(j.members, m.rank)
 	close(m.wake)
 	h.open[m.rank]--
-	if notice != nil {
-		j.announce(notice)
-	} else {
+	if notice == nil {
 		j.settle(&Message{Kind: Failed, Rank: m.rank, Cause: "left the job before it had started"})
+	} else if !h.shut {
+		j.announce(notice)
 	}
 	h.release(j)
 }

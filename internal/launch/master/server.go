@@ -158,6 +158,7 @@ func (s *Server) Wait(ctx context.Context) {
 
 // Close hangs up on every rank. Rank 0 must have closed its own connection.
 func (s *Server) Close() {
+	s.hub.Shut()
 	_ = s.listener.Close()
 	s.end()
 	s.running.Wait()
