@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"syscall"
@@ -26,6 +27,7 @@ const planVariable = "FAILURE_TEST_PLAN"
 func TestMain(m *testing.M) {
 	encoded := os.Getenv(planVariable)
 	if encoded == "" {
+		_ = flag.Set("test.parallel", "4") // these tests mostly wait; the command line still wins
 		jobtest.Main(m)
 		return
 	}
