@@ -1,0 +1,90 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/oriel-hpc/oriel/ucp/comm"
+	"github.com/oriel-hpc/oriel/ucp/rma"
+	"github.com/oriel-hpc/oriel/ucs/reduce"
+)
+
+const (
+	mostElements = 64 << 20 / 8
+	cliff        = 3.0 // the most that a doubling may multiply the time by
+	cacheStep    = 2.5 // where copy's time grows by more, the size has left a cache
+)
+
+func sizes(ctx context.Context, j job, table io.Writer) bool {
+	// Pages that were never written all share one frame, and read too fast.
+	ones := func() []float64 { return slices.Repeat([]float64{1}, mostElements) }
+	dst, src := ones(), ones()
+	allocated := need(rma.Allocate[float64](ctx, j.Comm, mostElements))
+	created := need(rma.Create(ctx, j.Comm, ones()))
+
+	var rows [][]*series
+	for n := 1; n <= mostElements; n *= 2 {
+		rows = append(rows, j.ofOneSize(ctx, dst[:n], src[:n], allocated, created))
+	}
+	interleave(ctx, 7, 2*time.Millisecond, slices.Concat(rows...))
+	must(allocated.Free(ctx))
+	must(created.Free(ctx))
+
+	fmt.Fprintln(table, "\t\tallocated \t\t\tcreated \t\t\t\t\t")
+	fmt.Fprintln(table, "bytes\tcopy \tput \tget \taccumulate \tput \tget \taccumulate \tping_pong \tallreduce \t")
+	growth := func(row, column int) float64 {
+		return slices.Min(rows[row][column].times) / slices.Min(rows[max(row-1, 0)][column].times)
+	}
+	ok := true
+	for row := range rows {
+		fmt.Fprintf(table, "%d\t", 8<<row)
+		for column, s := range rows[row] {
+			mark := " "
+			switch {
+			case growth(row, column) <= cliff:
+			case growth(row, 0) > cacheStep:
+				mark = "~"
+			default:
+				mark, ok = "!", false
+			}
+			fmt.Fprintf(table, "%.1f%s\t", slices.Min(s.times), mark)
+		}
+		fmt.Fprintln(table)
+	}
+	fmt.Fprintf(table, "Least ns an operation. ! is over %g times the row above; ~ is too, but copy grows over %g times there.\n", cliff, cacheStep)
+	return ok
+}
+
+// ofOneSize makes a row of the table, with copy first.
+func (j job) ofOneSize(ctx context.Context, dst, src []float64, windows ...*rma.Window[float64]) []*series {
+	row := []*series{j.onOrigin(func(n int) {
+		for range n {
+			copy(dst, src)
+		}
+	})}
+	for _, w := range windows {
+		get := j.onOrigin(func(n int) {
+			for range n {
+				must(w.Get(ctx, target, 0, dst))
+			}
+		})
+		accumulate := j.onOrigin(func(n int) {
+			for range n {
+				must(w.Accumulate(ctx, target, 0, src, reduce.Sum))
+				must(w.Flush(ctx, target))
+			}
+		})
+		row = append(row, j.put(ctx, w, src), get, accumulate)
+	}
+	allreduce := &series{job: j, run: func(n int) {
+		for range n {
+			must(comm.Allreduce(ctx, j.Comm, dst, src, reduce.Sum))
+		}
+	}}
+	return append(row, j.pingPong(ctx, dst, src), allreduce)
+}
