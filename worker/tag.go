@@ -17,7 +17,7 @@ func tagInfo(info engine.Info) TagInfo { return TagInfo{info.Tag, info.Length, (
 
 type tagSink TagInfo
 
-func (s *tagSink) Received(info engine.Info) { *s = tagSink(tagInfo(info)) }
+func (s *tagSink) Received(info engine.Info, _ int) { *s = tagSink(tagInfo(info)) }
 
 // SendTag returns when data may be reused, which for more than 32 KiB is not
 // before a receive has taken it. Messages to one peer are matched in order. If

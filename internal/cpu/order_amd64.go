@@ -3,6 +3,8 @@ package cpu
 import (
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/oriel-hpc/oriel/internal/race"
 )
 
 // Fence orders all earlier loads and stores before all later ones. Any locked
@@ -18,3 +20,12 @@ func Fence() {
 // A plain store is enough, since this processor makes stores visible in order
 // and the compiler moves no access past one.
 func StoreRelease(word *atomic.Uint32, v uint32) { *(*uint32)(unsafe.Pointer(word)) = v }
+
+// StoreRelease64 is StoreRelease for a word that the race detector may see.
+func StoreRelease64(word *atomic.Uint64, v uint64) {
+	if race.Enabled {
+		word.Store(v)
+	} else {
+		*(*uint64)(unsafe.Pointer(word)) = v
+	}
+}

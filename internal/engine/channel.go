@@ -34,7 +34,7 @@ type message struct {
 	match.Message[*message]
 	channel *Channel
 	from    *Endpoint
-	data    []byte // of an eager one
+	data    []byte // of an eager one, or the key that an offer came with
 	size    int
 	place   uint64 // in the order of arrival, while it is out of the queue
 	offer   uint32 // the sender's request, or 0
@@ -58,7 +58,8 @@ type Info struct {
 }
 
 // A Sink takes the Info of an asynchronous receive, before its request is done.
-type Sink interface{ Received(Info) }
+// Unit is the Receive's.
+type Sink interface{ Received(info Info, unit int) }
 
 // NewChannel opens a channel whose sends spend the credit of class.
 func (w *Worker) NewChannel(class wire.Class) *Channel {
@@ -99,6 +100,7 @@ func (c *Channel) fail(err error) {
 	if !first {
 		return
 	}
+	c.worker.vigil.end()
 	if c.doom != nil {
 		c.doom.Stop()
 	}

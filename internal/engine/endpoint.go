@@ -33,6 +33,7 @@ type Endpoint struct {
 	// conn and traits are written under both the progress lock and mu.
 	conn   transport.Conn
 	traits transport.Traits
+	lender transport.Lender // conn, if it is one; it stays after the end
 
 	in      inbox // under the progress lock
 	hungUp  bool  // under the progress lock: the peer ended the connection
@@ -102,6 +103,7 @@ func (e *Endpoint) attach(conn transport.Conn, name string) {
 	e.mu.Lock()
 	e.conn, e.traits = conn, conn.Traits()
 	e.device, _ = conn.(transport.Offload)
+	e.lender, _ = conn.(transport.Lender)
 	e.pump()
 	e.mu.Unlock()
 	if err := w.watch(e); err != nil {
@@ -154,6 +156,7 @@ func (e *Endpoint) end(err error) {
 		}
 	}
 	e.in = inbox{}
+	w.vigil.end()
 	e.onRankFailure()
 	if e.rank < 0 {
 		for _, c := range w.channels {

@@ -1,6 +1,10 @@
 package engine
 
-import "context"
+import (
+	"context"
+
+	"github.com/oriel-hpc/oriel/internal/wire"
+)
 
 // Exchange is a Send and a Recv that are under way together, so two workers may
 // exchange messages of any size. Neither buffer escapes or is kept. If a
@@ -27,4 +31,43 @@ func (c *Channel) Exchange(ctx context.Context, env Envelope, src []byte, want R
 		return info, sendErr
 	}
 	return info, err
+}
+
+// FlushAndExchange is a Flush of r and then an Exchange of a small message with
+// r's owner. If it can, it sends the message behind r's requests, and so saves a round trip.
+func (c *Channel) FlushAndExchange(ctx context.Context, r *Remote, env Envelope, src []byte, want Receive, dst []byte) (Info, error) {
+	e, h := r.endpoint, c.header(&env)
+	h.Op, h.Length = 1, uint32(len(src))
+	e.mu.Lock()
+	behind := e.queues[wire.ClassWindow].head == nil && !e.flying() && c.Err() == nil && e.tryAdd(&h, c.class, src)
+	if behind {
+		// The flush now covers the message, so that no later one can pass it.
+		e.issued++
+		e.framed = e.issued
+	}
+	e.mu.Unlock()
+	flush := r.StartFlush()
+	if !behind {
+		if err := flush.Wait(ctx); err != nil {
+			return Info{}, err
+		}
+		return c.Exchange(ctx, env, src, want, dst)
+	}
+	info, err := c.Recv(ctx, want, dst)
+	if flushErr := flush.Wait(ctx); flushErr != nil {
+		return info, flushErr
+	}
+	return info, err
+}
+
+// Unflushed reports whether a Flush of r would need a round trip, and could fail
+// only with its owner.
+func (r *Remote) Unflushed() bool {
+	if r.Mapped() || r.dynamic || r.fault.Load() != nil {
+		return false
+	}
+	e := r.endpoint
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.framed > e.completed
 }

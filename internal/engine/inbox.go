@@ -29,6 +29,7 @@ type inbox struct {
 	silent      int // ticks of watchSilence since anything was read
 	backlog     []stalled
 	spent       [wire.Classes]int64 // credit that the peer has used, ever
+	finished    [wire.Classes]int   // and that has yet to be refunded
 	answered    bool                // the outbox has something new
 	answerBytes int                 // what the outbox held after the last reply
 	wantsWrite  bool                // the poller watches for room to send
@@ -146,6 +147,16 @@ func (e *Endpoint) refund(class wire.Class, cost int) {
 	}
 }
 
+// finish is refund for the reader, which gathers many frames to one atomic add.
+func (e *Endpoint) finish(h *wire.Header) {
+	const gathered = 32 << 10
+	class := h.Class()
+	if e.in.finished[class] += h.Cost(); e.in.finished[class] >= gathered {
+		e.refund(class, e.in.finished[class])
+		e.in.finished[class] = 0
+	}
+}
+
 // beginPayload chooses where a payload that comes in pieces goes: if possible,
 // straight to its final place.
 func (e *Endpoint) beginPayload() {
@@ -189,7 +200,7 @@ func (e *Endpoint) endPayload() error {
 	case denied != nil:
 		e.refuse(h, 0, denied)
 	}
-	e.refund(wire.ClassWindow, h.Cost())
+	e.finish(h)
 	return nil
 }
 
@@ -197,6 +208,10 @@ func (e *Endpoint) endPayload() error {
 func (e *Endpoint) handle(h *wire.Header, payload []byte) error {
 	switch h.Type {
 	case wire.Eager, wire.Offer:
+		if h.Type == wire.Eager && h.Op != 0 {
+			e.onLane(h, payload)
+			break
+		}
 		return e.onMessage(h, payload)
 	case wire.Reply:
 		return e.onReply(h, payload)

@@ -73,6 +73,9 @@ func (e *Endpoint) serve(h *wire.Header, payload []byte, done *int) (finished bo
 		if finished, err = e.serveAccess(h, payload, done); !finished {
 			return false
 		}
+	case wire.Eager:
+		_ = e.onMessage(h, payload) // only an offer can be malformed
+		return true
 	case wire.Lookup:
 		err = e.serveLookup(h)
 	case wire.Flush:
@@ -91,7 +94,7 @@ func (e *Endpoint) serve(h *wire.Header, payload []byte, done *int) (finished bo
 	if err != nil {
 		e.refuse(h, *done, err)
 	}
-	e.refund(wire.ClassWindow, h.Cost())
+	e.finish(h)
 	return true
 }
 

@@ -27,9 +27,14 @@ func lockOp(exclusive bool) uint8 {
 	return 0
 }
 
+// LockMapped takes the lock if it is mapped and free.
+func (r *Remote) LockMapped(exclusive bool, member int) bool {
+	return r.Direct() > 0 && r.control.TryLock(exclusive, member)
+}
+
 // Lock takes the region's lock. With try it reports false rather than wait for a holder.
 func (r *Remote) Lock(ctx context.Context, exclusive, try bool, member int) (bool, error) {
-	if r.Direct() > 0 && r.control.TryLock(exclusive, member) {
+	if r.LockMapped(exclusive, member) {
 		return true, nil
 	}
 	if err := r.usable(); err != nil {

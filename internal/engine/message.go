@@ -5,12 +5,16 @@ import (
 	"encoding/binary"
 
 	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/internal/wire"
 )
 
 // EagerLimit is the size of the largest message that is sent without asking.
 // A larger one is offered, and stays with its sender until a receive pulls it.
 const EagerLimit = 32 << 10
+
+// maxOffer is the most that an offer holds: the message's size, and a key to its bytes.
+const maxOffer = 8 + transport.MaxLoanKey
 
 // An Envelope says where a message goes.
 type Envelope struct {
@@ -92,7 +96,10 @@ func (c *Channel) submit(o *op, env *Envelope) {
 	switch {
 	case o.size > EagerLimit || env.Sync:
 		o.head.Type, o.replied = wire.Offer, true
-		o.src = binary.LittleEndian.AppendUint64(o.length[:0], uint64(o.size))
+		o.src = binary.LittleEndian.AppendUint64(o.terms[:0], uint64(o.size))
+		if e := env.To; len(o.parts) == 1 && e.Up() && e.lender != nil {
+			o.src = e.lender.Lend(o.src, o.parts[0])
+		}
 		o.offer = o.head
 	case len(o.parts) == 1:
 		o.src = o.parts[0]
@@ -108,12 +115,16 @@ func (c *Channel) submit(o *op, env *Envelope) {
 
 // onMessage takes in an Eager or Offer frame. The caller holds the progress lock.
 func (e *Endpoint) onMessage(h *wire.Header, payload []byte) error {
+	if e.worker.vigil.takes(e, h, payload) {
+		e.finish(h)
+		return nil
+	}
 	size := len(payload)
 	if h.Type == wire.Offer {
-		if size != 8 || h.ID == 0 || int64(binary.LittleEndian.Uint64(payload)) < 0 {
+		if size < 8 || size > maxOffer || h.ID == 0 || int64(binary.LittleEndian.Uint64(payload)) < 0 {
 			return broke(fault.Invalid("a bad offer"))
 		}
-		size, payload = int(binary.LittleEndian.Uint64(payload)), nil
+		size, payload = int(binary.LittleEndian.Uint64(payload)), payload[8:]
 	}
 	c := e.worker.channels[h.Target]
 	if c == nil || c.Err() != nil {
@@ -131,9 +142,9 @@ func (e *Endpoint) onMessage(h *wire.Header, payload []byte) error {
 		c.mu.Unlock()
 		copy(r.dst, payload)
 		r.received(info)
-		e.refund(h.Class(), h.Cost())
+		e.finish(h)
 	default:
-		m := e.newMessage(c, h, nil, size)
+		m := e.newMessage(c, h, payload, size)
 		m.place = c.messages.Reserve()
 		c.mu.Unlock()
 		m.deliver(r)
@@ -161,9 +172,16 @@ func (e *Endpoint) newMessage(c *Channel, h *wire.Header, data []byte, size int)
 
 // pull has a receive fetch an offered message. The sender keeps the message
 // until it hears that all has come, so a receive that gives up loses nothing.
+//
+// Where the bytes are lent, the receiver reads all but the first itself. It still
+// pulls that, since the answer proves that the sender had not let go of the rest.
 func (e *Endpoint) pull(o *op, m *message) {
+	n := min(m.size, len(o.dst))
+	if len(m.data) > 0 && n > 1 && e.lender != nil && e.lender.Borrow(m.data, 1, o.dst[1:n]) {
+		n = 1
+	}
 	o.message = m
-	o.head = wire.Header{Type: wire.Pull, Target: m.offer, Offset: uint64(min(m.size, len(o.dst)))}
+	o.head = wire.Header{Type: wire.Pull, Target: m.offer, Offset: uint64(n)}
 	if err := e.ask(o); err != nil {
 		m.dismiss(err)
 		o.peerGone(err)

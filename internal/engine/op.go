@@ -58,8 +58,8 @@ type opUse struct {
 	size    int // of the message in parts
 	mode    ReceiveMode
 	unit    int
-	offer   wire.Header // that announced it
-	length  [8]byte     // the offer's payload
+	offer   wire.Header    // that announced it
+	terms   [maxOffer]byte // the offer's payload
 	receive match.Receive[*op]
 	sender  *Endpoint // that a receive is limited to
 	message *message  // the offer that a receive is pulling

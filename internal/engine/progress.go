@@ -29,6 +29,7 @@ type polling struct {
 	writing      []*Endpoint // spare for Worker.unsent
 	turns        uint
 	ready        [64]int32
+	vigil        vigil
 
 	sweepDue atomic.Bool // anyone may set it
 }

@@ -40,6 +40,9 @@ func (r *Receive) pattern() match.Pattern {
 
 // Recv waits for a message. If ctx ends first, it has consumed none.
 func (c *Channel) Recv(ctx context.Context, want Receive, buf []byte) (Info, error) {
+	if info, ok := c.recvAtOnce(&want, buf); ok {
+		return info, nil
+	}
 	o := c.worker.newOp(false)
 	dst, staged := o.destination(buf)
 	c.start(o, &want, dst)
@@ -200,7 +203,7 @@ func (m *message) dismiss(err error) {
 func (o *op) received(info Info) {
 	o.info = info
 	if o.sink != nil {
-		o.sink.Received(info)
+		o.sink.Received(info, o.unit)
 	}
 	if info.Length > len(o.dst) && o.mode == Take {
 		o.complete(info.From.Blame(fmt.Errorf("%w: the message has %d bytes and the buffer %d",
@@ -226,6 +229,7 @@ func (c *Channel) pulled(o *op) {
 		m.received(o)
 	case errors.Is(o.failure, wire.ErrWithdrawn):
 		m.dismiss(nil)
+		c.worker.vigil.end()
 		c.repost(o)
 	default:
 		m.dismiss(o.failure)

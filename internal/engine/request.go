@@ -28,11 +28,11 @@ const (
 // request must be called before o is submitted.
 func (o *op) request(kind requestKind) Request { return Request{o, o.began, o.worker, kind} }
 
-// NewCollective returns a request that is done when finish is called.
-func (w *Worker) NewCollective() (r Request, finish func(error)) {
-	o := w.newOp(true)
-	return o.request(collectiveRequest), o.complete
-}
+// NewCollective returns a request that is done when its Finish is called.
+func (w *Worker) NewCollective() Request { return w.newOp(true).request(collectiveRequest) }
+
+// Finish gives a collective its result, once.
+func (r Request) Finish(err error) { r.op.complete(err) }
 
 func (r Request) finished() bool { return r.op == nil || r.op.state.Load() != r.began }
 

@@ -77,6 +77,17 @@ func (w *Worker) yield(now time.Duration) {
 	}
 }
 
+// spins reports whether a waiter may poll for a while with no thought for others.
+func (w *Worker) spins() bool {
+	return w.spinTime > 0 && !w.sharesP && !w.crowded.Load() && w.followers.Load() == 0
+}
+
+func (w *Worker) attend() {
+	if !w.attended.Load() {
+		w.attended.Store(true)
+	}
+}
+
 func (w *Worker) takeWoke() bool { return w.woke.Load() && w.woke.Swap(false) }
 
 // Await returns nil once done reports true, or ctx's error. It polls for a
@@ -134,9 +145,7 @@ func (s *spin) look(w *Worker, now time.Duration) time.Duration {
 
 // lead polls until done, or until others should have a turn.
 func (w *Worker) lead(s *spin, done func() bool) bool {
-	if !w.attended.Load() {
-		w.attended.Store(true)
-	}
+	w.attend()
 	crowded := w.crowded.Load()
 	slow := crowded || len(w.sockets) > 0 && len(w.inMemory) == 1 || w.spinTime == 0
 	var began time.Duration

@@ -49,11 +49,11 @@ func (g *Group) agree(ctx context.Context, call *Call, failure error, payload []
 			return nil, err
 		}
 	}
-	return g.gather(ctx, call, failure, payload, how, room)
+	return g.gather(ctx, g.shape.Load().plan, call, failure, payload, how, room)
 }
 
 // gather is the exchanges of an agreement.
-func (g *Group) gather(ctx context.Context, call *Call, failure error, payload []byte, how merge, room int) ([]byte, error) {
+func (g *Group) gather(ctx context.Context, plan []step, call *Call, failure error, payload []byte, how merge, room int) ([]byte, error) {
 	if room = callSize + max(room, failureRoom); len(g.in) < room {
 		g.out, g.in = make([]byte, room), make([]byte, room)
 	}
@@ -65,7 +65,7 @@ func (g *Group) gather(ctx context.Context, call *Call, failure error, payload [
 	if how == counted {
 		head, how = callSize+wordSize*g.Size(), concatenate
 	}
-	for _, s := range g.shape.Load().plan {
+	for _, s := range plan {
 		n, err := g.exchange(ctx, s.to, out, s.from, g.in)
 		switch in := g.in[:n]; {
 		case err != nil:

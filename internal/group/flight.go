@@ -24,7 +24,7 @@ type flight struct {
 }
 
 // Received makes a flight an engine.Sink.
-func (f *flight) Received(info engine.Info) { f.got = info.Length }
+func (f *flight) Received(info engine.Info, _ int) { f.got = info.Length }
 
 // launch starts to send one piece and to receive another, which may be the same
 // memory. Neither escapes, but both are in use until the flight has landed.
@@ -51,7 +51,7 @@ func (g *Group) launch(ctx context.Context, to int, out []byte, from int, in []b
 	if !lendable && err == nil {
 		var info engine.Info
 		info, err = g.channel.Recv(ctx, g.expect(from, tagData), in)
-		f.Received(info)
+		f.got = info.Length
 	}
 	return f, g.breakOn(err)
 }

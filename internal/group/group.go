@@ -33,9 +33,10 @@ type Group struct {
 
 	// All that follows belongs to the collective that is under way.
 	busy       atomic.Bool
-	gaveUp     error  // why a collective failed and broke the group
-	unsurveyed bool   // it is the job's own group, and has had no collective
-	out, in    []byte // messages of the agreement
+	gaveUp     error          // why a collective failed and broke the group
+	unsurveyed bool           // it is the job's own group, and has had no collective
+	unflushed  *engine.Remote // to be flushed with the first exchange
+	out, in    []byte         // messages of the agreement
 	flights    [inFlight]flight
 	oldest     int    // the flight to use next
 	scratch    []byte // at most two blocks of a reduction, or a few tiny ones for each rank
@@ -135,6 +136,23 @@ func (g *Group) Vote(ctx context.Context, kind Kind, failure error) error {
 	return err
 }
 
+// FirstPartner is the rank with which a Vote starts by exchanging messages, or -1.
+func (g *Group) FirstPartner() int {
+	if plan := g.shape.Load().plan; len(plan) > 0 && plan[0].from == plan[0].to {
+		return plan[0].to
+	}
+	return nobody
+}
+
+// FlushAndVote is Vote after a flush of a region of the FirstPartner, if r is not nil.
+// The two overlap: no other rank hears of this one before the flush has taken effect.
+func (g *Group) FlushAndVote(ctx context.Context, r *engine.Remote, kind Kind, failure error) error {
+	g.unflushed = r
+	err := g.Vote(ctx, kind, failure)
+	g.unflushed = nil
+	return err
+}
+
 var errLeft = fmt.Errorf("%w: the communicator or window is no longer in use", status.ErrClosed)
 
 // Leave gives up the group's channel.
@@ -174,6 +192,9 @@ func (g *Group) exchange(ctx context.Context, to int, src []byte, from int, dst 
 		err = g.channel.Send(ctx, g.envelope(to, tagAgree), src)
 	case to == nobody:
 		info, err = g.channel.Recv(ctx, g.expect(from, tagAgree), dst)
+	case g.unflushed != nil:
+		info, err = g.channel.FlushAndExchange(ctx, g.unflushed, g.envelope(to, tagAgree), src, g.expect(from, tagAgree), dst)
+		g.unflushed = nil
 	default:
 		info, err = g.channel.Exchange(ctx, g.envelope(to, tagAgree), src, g.expect(from, tagAgree), dst)
 	}

@@ -21,6 +21,7 @@ type Job struct {
 	worker   *engine.Worker
 	world    *Group
 	hosts    []uint64 // by rank; set by the first collective
+	crowded  bool     // likewise: somewhere, ranks outnumber their cores
 	closing  sync.Once
 
 	// aborting is held from the worker's abort, which wakes callers of Close, until
@@ -103,7 +104,12 @@ func (j *Job) abort(rank int, cause error) {
 func (j *Job) Close(ctx context.Context) (err error) {
 	j.closing.Do(func() {
 		timeout := j.context.Settings().TeardownTimeout
-		late := time.AfterFunc(timeout, func() { j.spawn(func() { j.abortIfLate(timeout) }) })
+		late := time.AfterFunc(timeout, func() {
+			if j.addRunner() {
+				defer j.runners.Done()
+				j.abortIfLate(timeout)
+			}
+		})
 		defer late.Stop()
 		_ = j.worker.Flush(ctx) // a window's own flush reports its failed writes, and the barrier a failed rank
 		j.worker.Leaving()
@@ -135,12 +141,12 @@ func (j *Job) release(ctx context.Context, linger bool) error {
 	return err
 }
 
-// spawn runs f on a goroutine that Close waits for, unless j has been closed.
-func (j *Job) spawn(f func()) bool {
+// addRunner has Close wait for one more of the runners, unless j has been closed.
+func (j *Job) addRunner() bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if !j.closed {
-		j.runners.Go(f)
+		j.runners.Add(1)
 	}
 	return !j.closed
 }

@@ -17,18 +17,25 @@ type queue struct {
 	active atomic.Bool
 
 	mu      sync.Mutex
-	tasks   []task
-	drained chan struct{} // closed when the goroutine ends; nil if there is none
+	tasks   []Task
+	spare   []Task // the goroutine's
+	run     func() // its body, bound once so that starting it does not allocate
+	running bool
+	drained chan struct{} // closed when it ends, if anyone waits for that
 }
 
-type task struct {
-	run    func(context.Context) error
-	finish func(error)
+// A Task is an asynchronous barrier or allreduce.
+type Task struct {
+	Call
+	Dst, Src []byte
+	Failure  error // of the caller's arguments, which fails the call on all ranks
+
+	request engine.Request
 }
 
-// Start queues a collective, in place of Begin and End. Its context never ends:
+// Start queues a collective, in place of Begin and End. It has no context:
 // only the failure or closing of the group stops it.
-func (g *Group) Start(run func(context.Context) error) (engine.Request, error) {
+func (g *Group) Start(t Task) (engine.Request, error) {
 	if err := g.usable(); err != nil {
 		return engine.Request{}, err
 	}
@@ -36,50 +43,66 @@ func (g *Group) Start(run func(context.Context) error) (engine.Request, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.active.Store(true)
-	defer func() { q.active.Store(q.drained != nil) }()
+	defer func() { q.active.Store(q.running) }()
 	if g.busy.Load() {
 		return engine.Request{}, ErrOverlap
 	}
-	if q.drained == nil {
-		if !g.job.spawn(g.runQueue) {
+	if !q.running {
+		if q.running = g.job.addRunner(); !q.running {
 			return engine.Request{}, errLeft
 		}
-		q.drained = make(chan struct{})
+		if q.run == nil {
+			q.run = g.runQueue
+		}
+		go q.run()
 	}
-	request, finish := g.Worker().NewCollective()
-	q.tasks = append(q.tasks, task{run, finish})
-	return request, nil
+	t.request = g.Worker().NewCollective()
+	q.tasks = append(q.tasks, t)
+	return t.request, nil
 }
 
 func (g *Group) runQueue() {
+	defer g.job.runners.Done()
 	for tasks := g.queue.take(); len(tasks) > 0; tasks = g.queue.take() {
-		for i, t := range tasks {
-			err := g.usable()
-			if err == nil {
-				err = t.run(context.Background())
-			}
-			tasks[i] = task{} // let go of its buffers
-			t.finish(err)
+		for i := range tasks {
+			err, request := g.run(&tasks[i]), tasks[i].request
+			tasks[i] = Task{} // let go of its buffers
+			request.Finish(err)
 		}
 	}
 }
 
+func (g *Group) run(t *Task) error {
+	if err := g.usable(); err != nil {
+		return err
+	}
+	if t.Kind == Barrier || t.Failure != nil {
+		return g.Vote(context.Background(), t.Kind, t.Failure)
+	}
+	return g.Reduce(context.Background(), t.Call, t.Dst, t.Src)
+}
+
 // take empties q. If it was empty already, the goroutine must end.
-func (q *queue) take() (tasks []task) {
+func (q *queue) take() []Task {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if tasks, q.tasks = q.tasks, nil; len(tasks) == 0 {
-		close(q.drained)
-		q.drained = nil
+	if q.tasks, q.spare = q.spare[:0], q.tasks; len(q.spare) == 0 {
+		if q.drained != nil {
+			close(q.drained)
+		}
+		q.running, q.drained = false, nil
 		q.active.Store(false)
 	}
-	return tasks
+	return q.spare
 }
 
 // awaitQueue returns once no asynchronous collective is left. If ctx ends first
 // it fails them, since the caller will miss a collective that the others make.
 func (g *Group) awaitQueue(ctx context.Context) error {
 	g.queue.mu.Lock()
+	if g.queue.running && g.queue.drained == nil {
+		g.queue.drained = make(chan struct{})
+	}
 	drained := g.queue.drained
 	g.queue.mu.Unlock()
 	if drained != nil {

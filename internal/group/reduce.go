@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"math/bits"
 
 	"github.com/oriel-hpc/oriel/internal/kernel"
 )
@@ -25,13 +26,7 @@ const (
 func (g *Group) Reduce(ctx context.Context, call Call, dst, src []byte) error {
 	size := g.Size()
 	if len(src) <= smallLimit || len(src) <= leastBlock*size {
-		share, how := src, reduce
-		if call.Op == kernel.Replace { // it picks the last rank, which need not have the last place
-			if how = concatenate; g.rank != size-1 {
-				share = nil
-			}
-		}
-		result, err := g.carry(ctx, &call, nil, share, how, len(src))
+		result, err := g.reduceSmall(ctx, &call, src)
 		copy(dst, result)
 		return err
 	}
@@ -45,6 +40,52 @@ func (g *Group) Reduce(ctx context.Context, call Call, dst, src []byte) error {
 		err = g.reduceRound(ctx, &call, dst[min(at, len(dst)):min(end, len(dst))], src[at:end])
 	}
 	return err
+}
+
+// reduceSmall reduces in the agreement. It keeps to the order of operands of
+// recursive doubling wherever that does not cross the network more often.
+func (g *Group) reduceSmall(ctx context.Context, call *Call, src []byte) ([]byte, error) {
+	switch s := g.shape.Load(); {
+	case g.unsurveyed:
+		if err := g.compare(ctx, call); err != nil {
+			return nil, err
+		}
+		return g.reduceSmall(ctx, call, src)
+	case !s.tiered:
+	case len(src)*g.Size() <= smallLimit:
+		all, err := g.Introduce(ctx, *call, nil, src)
+		if err != nil {
+			return nil, err
+		}
+		return fold(call, all, g.Size()), nil
+	case s.order == nil:
+		if err := g.compare(ctx, call); err != nil {
+			return nil, err
+		}
+		return g.gather(ctx, s.doubling, call, nil, src, reduce, len(src))
+	case call.Op == kernel.Replace: // it picks the last rank, which need not have the last place
+		if g.rank != g.Size()-1 {
+			return g.carry(ctx, call, nil, nil, concatenate, len(src))
+		}
+		return g.carry(ctx, call, nil, src, concatenate, len(src))
+	}
+	return g.carry(ctx, call, nil, src, reduce, len(src))
+}
+
+// fold reduces the parts of all in place, in the order of recursive doubling.
+func fold(call *Call, all []byte, size int) []byte {
+	parts, power := division{each: len(all) / size}, 1<<(bits.Len(uint(size))-1)
+	merge := func(into, from int) { kernel.Apply(call.Op, call.Elem, parts.part(all, into), parts.part(all, from)) }
+	extra := size - power
+	for i := range extra {
+		merge(2*i, 2*i+1)
+	}
+	for bit := 1; bit < power; bit *= 2 {
+		for i := 0; i < power; i += 2 * bit {
+			merge(i+min(i, extra), i+bit+min(i+bit, extra))
+		}
+	}
+	return parts.part(all, 0)
 }
 
 func (g *Group) reduceRound(ctx context.Context, call *Call, dst, src []byte) error {

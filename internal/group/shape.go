@@ -9,11 +9,13 @@ import (
 // it, in which data enters and leaves a host once. Ranks have places: those of a
 // host are consecutive, and hosts are in the order of their lowest ranks.
 type shape struct {
-	order  []int // the rank at each place; nil if that is the place itself
-	starts []int // the first place of each host, and then the number of ranks
-	place  int   // the caller's
-	host   int   // likewise
-	plan   []step
+	order    []int // the rank at each place; nil if that is the place itself
+	starts   []int // the first place of each host, and then the number of ranks
+	place    int   // the caller's
+	host     int   // likewise
+	plan     []step
+	tiered   bool   // the plan is not recursive doubling
+	doubling []step // which is here instead, if all ranks are on one host
 }
 
 // A step is one exchange of the agreement.
@@ -29,7 +31,7 @@ func flat(rank, size int) *shape {
 }
 
 // shapeOf is the shape of ranks whose hosts have these names.
-func shapeOf(rank int, hosts []uint64) *shape {
+func shapeOf(rank int, hosts []uint64, crowded bool) *shape {
 	var residents [][]int
 	index := map[uint64]int{}
 	for r, host := range hosts {
@@ -38,7 +40,7 @@ func shapeOf(rank int, hosts []uint64) *shape {
 		}
 		residents[index[host]] = append(residents[index[host]], r)
 	}
-	if len(residents) == 1 || len(residents) == len(hosts) {
+	if len(residents) == 1 && (!crowded || len(hosts) == 2) || len(residents) == len(hosts) {
 		return flat(rank, len(hosts))
 	}
 	s := &shape{order: slices.Concat(residents...), starts: []int{0}, host: index[hosts[rank]]}
@@ -46,7 +48,14 @@ func shapeOf(rank int, hosts []uint64) *shape {
 		s.starts = append(s.starts, s.starts[i]+len(ranks))
 	}
 	s.place = slices.Index(s.order, rank)
-	s.plan = s.tiered()
+	// Where ranks take turns on a core, each step waits for a turn, so fewer and wider ones win.
+	radix := 2
+	if crowded {
+		radix = 8
+	}
+	if s.plan, s.tiered = s.climb(radix), true; len(residents) == 1 {
+		s.order, s.doubling = nil, doubling(rank, len(hosts))
+	}
 	return s
 }
 
@@ -86,19 +95,20 @@ func doubling(rank, size int) (plan []step) {
 	return plan
 }
 
-// tiered goes up a binomial tree to each host's first rank, doubles among those, and comes back down.
-func (s *shape) tiered() (plan []step) {
+// climb goes up a tree to each host's first rank, doubles among those, and comes back down.
+func (s *shape) climb(radix int) (plan []step) {
 	first, end := s.starts[s.host], s.starts[s.host+1]
 	var children []int
-	bit := 1
-	for ; (s.place-first)&bit == 0 && first+bit < end; bit *= 2 {
-		if s.place+bit < end {
-			children = append(children, s.order[s.place+bit])
-			plan = append(plan, step{to: nobody, from: s.order[s.place+bit]})
+	stride := 1
+	for ; (s.place-first)%(stride*radix) == 0 && first+stride < end; stride *= radix {
+		for child := s.place + stride; child < min(end, s.place+stride*radix); child += stride {
+			children = append(children, s.order[child])
+			plan = append(plan, step{to: nobody, from: s.order[child]})
 		}
 	}
 	if s.place != first {
-		plan = append(plan, step{to: s.order[s.place-bit], from: s.order[s.place-bit], last: true})
+		parent := s.order[s.place-(s.place-first)%(stride*radix)]
+		plan = append(plan, step{to: parent, from: parent, last: true})
 	} else {
 		leader := func(host int) int {
 			if host == nobody {

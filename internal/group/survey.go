@@ -15,6 +15,7 @@ import (
 const (
 	hostWord = iota
 	coresWord
+	countWord // of those cores
 	surveyWords
 )
 
@@ -27,23 +28,24 @@ func (g *Group) survey(ctx context.Context) error {
 		binary.LittleEndian.PutUint64(host[:], uint64(g.rank)) // it is as far from its neighbours as from any rank
 	}
 	want := g.Size() * surveyWords * wordSize
-	records, err := g.gather(ctx, &Call{}, nil, slices.Concat(host[:wordSize], cores[:wordSize]), concatenate, want)
+	record := appendWord(slices.Concat(host[:wordSize], cores[:wordSize]), runtime.NumCPU())
+	records, err := g.gather(ctx, g.shape.Load().plan, &Call{}, nil, record, concatenate, want)
 	if err != nil {
 		return err
 	}
 	if len(records) != want {
 		return g.giveUp(fault.Rank(-1, "the ranks did not all say where they are"))
 	}
-	hosts, rivals := make([]uint64, g.Size()), 0
-	for rank := range hosts {
-		hosts[rank] = uint64(word(records, rank*surveyWords+hostWord))
-		if word(records, rank*surveyWords+coresWord) == word(cores[:], 0) {
-			rivals++
-		}
+	told := func(rank, which int) int { return word(records, rank*surveyWords+which) }
+	j, rivals := g.job, map[int]int{}
+	j.hosts, g.unsurveyed = make([]uint64, g.Size()), false
+	for rank := range j.hosts {
+		j.hosts[rank] = uint64(told(rank, hostWord))
+		rivals[told(rank, coresWord)]++
+		j.crowded = j.crowded || rivals[told(rank, coresWord)] > told(rank, countWord)
 	}
-	g.job.hosts, g.unsurveyed = hosts, false
-	g.shape.Store(shapeOf(g.rank, hosts))
-	g.Worker().SetCrowded(rivals > runtime.NumCPU())
+	g.shape.Store(j.shapeOf(g.rank, g.members))
+	g.Worker().SetCrowded(rivals[told(g.rank, coresWord)] > runtime.NumCPU())
 	return nil
 }
 
@@ -56,5 +58,5 @@ func (j *Job) shapeOf(rank int, members []int) *shape {
 	for i, member := range members {
 		hosts[i] = j.hosts[member]
 	}
-	return shapeOf(rank, hosts)
+	return shapeOf(rank, hosts, j.crowded)
 }

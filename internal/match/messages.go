@@ -92,7 +92,7 @@ func (q *Messages[T]) Remove(m *Message[T]) (place uint64) {
 func (q *Messages[T]) Find(p Pattern) *Message[T] {
 	n := q.all.head
 	for i := 0; i < short && n != nil; i, n = i+1, n.next {
-		if p.matches(n.owner.Tag, n.owner.Source) {
+		if p.Matches(n.owner.Tag, n.owner.Source) {
 			return n.owner
 		}
 	}

@@ -22,7 +22,8 @@ type Pattern struct {
 	Source    uint32
 }
 
-func (p Pattern) matches(tag uint64, source uint32) bool {
+// Matches reports whether p asks for a message with that tag and source.
+func (p Pattern) Matches(tag uint64, source uint32) bool {
 	return (tag^p.Tag)&p.Mask == 0 && (p.Source == AnySource || p.Source == source)
 }
 
@@ -58,6 +59,9 @@ type Receives[T any] struct {
 	shapes  map[shape]int // receives in buckets, by shape
 	count   uint64
 }
+
+// Empty reports whether no receive waits.
+func (q *Receives[T]) Empty() bool { return len(q.few) == 0 && len(q.buckets) == 0 }
 
 // Reserve gives a new receive its place, for Restore, though it is not queued.
 func (q *Receives[T]) Reserve(r *Receive[T]) {
@@ -107,7 +111,7 @@ func (q *Receives[T]) hash(r *Receive[T]) {
 // Take removes and returns the oldest receive that matches, or nil.
 func (q *Receives[T]) Take(tag uint64, source uint32) *Receive[T] {
 	for i, r := range q.few {
-		if r.matches(tag, source) {
+		if r.Matches(tag, source) {
 			q.dropFew(i)
 			return r
 		}

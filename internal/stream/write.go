@@ -26,7 +26,7 @@ type writer struct {
 }
 
 // Received lets a Write see a notice with one load, and no turn at progress.
-func (w *writer) Received(info engine.Info) { w.notice.Store(info.Tag) }
+func (w *writer) Received(info engine.Info, _ int) { w.notice.Store(info.Tag) }
 
 func (c *conn) expectNotice() {
 	c.out.expected = c.channel.RecvAsync(kindCredit.pair(c.endpoint), nil, &c.out)

@@ -49,6 +49,22 @@ type Memory interface {
 	Read(offset int, dst []byte) (n int, err error)
 }
 
+// A Lender is a Conn whose peer can read a buffer with no work by this process
+// and no setting up. Its methods do not allocate in steady state, and may be
+// called from any goroutine, also after Close.
+type Lender interface {
+	// Lend appends to key the at most MaxLoanKey bytes that the peer passes to
+	// Borrow, or none if mem is better sent. Mem is not on a stack.
+	Lend(key, mem []byte) []byte
+
+	// Borrow fills dst from an offset of what the peer has lent, and reports
+	// whether it could. Nothing tells it if the peer has reused the memory.
+	Borrow(key []byte, offset int, dst []byte) bool
+}
+
+// MaxLoanKey bounds a Lender's keys.
+const MaxLoanKey = 32
+
 // An Offload is an Accessor whose transfers finish after their calls. They take
 // effect, and finish, in the order in which they were made. A write has finished
 // when the peer's processor sees it.

@@ -44,8 +44,8 @@ const (
 
 	// Messages with tag Offset on channel Target. Kind is their Class.
 
-	Eager // the payload is the message
-	Offer // the payload is the message's size; a Reply says that it was taken
+	Eager // the payload is the message; unless Op is 0, it waits for the lane's requests before it
+	Offer // the payload is the message's size, and a transport's key to it if any; a Reply says that it was taken
 
 	// The lane: requests to region Target, served in order on ClassWindow's credit.
 

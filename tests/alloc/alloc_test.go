@@ -170,10 +170,10 @@ func transfers(ctx context.Context, w *rma.Window[int64], n int) []operation {
 }
 
 // messages are the two-sided and collective operations on n elements.
-// RecvAsync with a Status and the Async collectives allocate, and are not among them.
 func messages(ctx context.Context, c *comm.Comm, n int) []operation {
 	wait := waiter(ctx)
 	src, dst := make([]int64, n), make([]int64, n)
+	var status comm.Status
 	both := func(name string, f func() error) operation { return operation{name, f, f} }
 	return []operation{
 		{
@@ -184,9 +184,11 @@ func messages(ctx context.Context, c *comm.Comm, n int) []operation {
 		{
 			name:   "async send and receive",
 			origin: func() error { return wait(comm.SendAsync(ctx, c, target, 0, src)) },
-			target: func() error { return wait(comm.RecvAsync(ctx, c, origin, 0, dst, nil)) },
+			target: func() error { return wait(comm.RecvAsync(ctx, c, origin, 0, dst, &status)) },
 		},
 		both("barrier", func() error { return c.Barrier(ctx) }),
+		both("async barrier", func() error { return wait(c.BarrierAsync(ctx)) }),
+		both("async allreduce", func() error { return wait(comm.AllreduceAsync(ctx, c, dst, src, reduce.Sum)) }),
 		both("allreduce", func() error { return comm.Allreduce(ctx, c, dst, src, reduce.Sum) }),
 	}
 }

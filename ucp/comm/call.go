@@ -25,11 +25,11 @@ func (c *Comm) collective(ctx context.Context, kind group.Kind, body func() erro
 	})
 }
 
-// start queues body behind the collectives that have been started on c.
-func (c *Comm) start(ctx context.Context, kind group.Kind, body func(context.Context) error) (worker.Request, error) {
+// start queues a task behind the collectives that have been started on c.
+func (c *Comm) start(ctx context.Context, t group.Task) (worker.Request, error) {
 	var r engine.Request
-	err := c.call(ctx, kind.String(), func() (err error) {
-		r, err = c.group().Start(body)
+	err := c.call(ctx, t.Kind.String(), func() (err error) {
+		r, err = c.group().Start(t)
 		return err
 	})
 	return worker.Request(r), err

@@ -21,7 +21,7 @@ func (c *Comm) Barrier(ctx context.Context) error {
 // order of the calls, whatever becomes of ctx, and a blocking collective waits
 // for those before it. They cannot be canceled.
 func (c *Comm) BarrierAsync(ctx context.Context) (worker.Request, error) {
-	return c.start(ctx, group.Barrier, func(ctx context.Context) error { return c.group().Barrier(ctx, group.Barrier) })
+	return c.start(ctx, group.Task{Call: group.Call{Kind: group.Barrier}})
 }
 
 // Broadcast copies the root's buf to every other rank's.

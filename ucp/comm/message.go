@@ -21,12 +21,11 @@ func statusOf(info engine.Info, elemSize int) (s Status) {
 	return s
 }
 
-type statusSink struct {
-	status   *Status
-	elemSize int
-}
+type statusSink Status
 
-func (s *statusSink) Received(info engine.Info) { *s.status = statusOf(info, s.elemSize) }
+func (s *statusSink) Received(info engine.Info, elemSize int) {
+	*s = statusSink(statusOf(info, elemSize))
+}
 
 func envelopeOf[T any](c *Comm, to, tag int) (engine.Envelope, error) {
 	if err := kernel.PointerFree[T](); err != nil {
@@ -114,7 +113,7 @@ func RecvAsync[T any](ctx context.Context, c *Comm, from, tag int, dst []T, stat
 		}
 		var sink engine.Sink
 		if status != nil {
-			sink = &statusSink{status, sizeOf[T]()}
+			sink = (*statusSink)(status)
 		}
 		r = messages.RecvAsync(want, kernel.Bytes(dst), sink)
 		return nil

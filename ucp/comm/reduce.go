@@ -30,12 +30,7 @@ func Allreduce[T any](ctx context.Context, c *Comm, dst, src []T, op reduce.Op) 
 func AllreduceAsync[T any](ctx context.Context, c *Comm, dst, src []T, op reduce.Op) (worker.Request, error) {
 	a := reductionOf(group.Allreduce, src, op)
 	checkAlike(&a, dst, src)
-	r, err := c.start(ctx, group.Allreduce, func(ctx context.Context) error {
-		if a.err != nil {
-			return a.refuse(ctx, c)
-		}
-		return c.group().Reduce(ctx, a.Call, kernel.Bytes(dst), kernel.Bytes(src))
-	})
+	r, err := c.start(ctx, group.Task{Call: a.Call, Dst: kernel.Bytes(dst), Src: kernel.Bytes(src), Failure: a.err})
 	if err == nil && a.err != nil {
 		return worker.Request{}, fault.In(a.Kind.String(), a.err)
 	}

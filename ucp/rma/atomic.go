@@ -3,8 +3,8 @@ package rma
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"math"
+	"unsafe"
 
 	"github.com/oriel-hpc/oriel/internal/control"
 	"github.com/oriel-hpc/oriel/internal/fault"
@@ -17,6 +17,11 @@ import (
 // Accumulate combines src into the target's elements at offset, each
 // atomically. It returns when src may be reused.
 func (w *Window[T]) Accumulate(ctx context.Context, target, offset int, src []T, op reduce.Op) error {
+	if len(src) == 1 && op == reduce.Sum && w.addsWords {
+		if _, ok := w.fetchAdd(target, offset, *asWord(&src[0])); ok {
+			return nil
+		}
+	}
 	return w.accumulate(ctx, target, offset, bytesOf(src), op)
 }
 
@@ -24,7 +29,7 @@ func (w *Window[T]) Accumulate(ctx context.Context, target, offset int, src []T,
 // before. With [reduce.NoOp] it is an atomic load, which fails once ctx has
 // ended, so that a loop that polls with it ends too.
 func (w *Window[T]) FetchAndOp(ctx context.Context, target, offset int, v T, op reduce.Op) (old T, err error) {
-	if op == reduce.Sum && (w.fastKind == kernel.Int64 || w.fastKind == kernel.Uint64) {
+	if op == reduce.Sum && w.addsWords {
 		if was, ok := w.fetchAdd(target, offset, *asWord(&v)); ok {
 			*asWord(&old) = was
 			return old, nil
@@ -37,6 +42,14 @@ func (w *Window[T]) FetchAndOp(ctx context.Context, target, offset int, v T, op 
 // CompareAndSwap stores v if the element has the same bits as expect, and
 // returns what it was before. One that does not store fails once ctx has ended.
 func (w *Window[T]) CompareAndSwap(ctx context.Context, target, offset int, expect, v T) (old T, err error) {
+	if unsafe.Sizeof(v) == 8 && w.fastKind != kernel.Invalid {
+		if was, ok := w.swapWord(target, offset, *asWord(&expect), *asWord(&v)); ok {
+			if *asWord(&old) = was; was == *asWord(&expect) {
+				return old, nil
+			}
+			return old, fault.In(compareAndSwap, ctx.Err())
+		}
+	}
 	pair := [2]T{expect, v}
 	err = w.compareAndSwap(ctx, target, offset, bytesAt(&old), bytesAt(&pair))
 	return old, err
@@ -81,7 +94,7 @@ func (w *Window[T]) FetchAndOpAsync(ctx context.Context, target, offset int, old
 
 // CompareAndSwapAsync starts a CompareAndSwap. The request is done when old holds the result.
 func (w *Window[T]) CompareAndSwapAsync(ctx context.Context, target, offset int, old *T, expect, v T) (worker.Request, error) {
-	const name = "compare and swap"
+	const name = compareAndSwap
 	if old == nil {
 		return worker.Request{}, fault.In(name, errNoResult)
 	}
@@ -89,7 +102,10 @@ func (w *Window[T]) CompareAndSwapAsync(ctx context.Context, target, offset int,
 	return w.start(ctx, name, target, access{wire.CompareSwap, offset, reduce.Replace}, bytesAt(old), bytesAt(&pair))
 }
 
-const getAccumulate = "get and accumulate"
+const (
+	getAccumulate  = "get and accumulate"
+	compareAndSwap = "compare and swap"
+)
 
 var errNoResult = fault.Invalid("the pointer for the result is nil")
 
@@ -113,28 +129,11 @@ func (v *view) suits(op reduce.Op) bool {
 	return uint(op) <= math.MaxUint8 && kernel.Suits(kernel.Op(op), v.fastKind)
 }
 
-// apply combines src into mem. The sum of one word is worth saving a call for.
-func (v *view) apply(op reduce.Op, mem, src []byte) {
-	if op == reduce.Sum && len(src) == 8 {
-		ne := binary.NativeEndian
-		x, y := ne.Uint64(mem), ne.Uint64(src)
-		switch v.kind {
-		case kernel.Int64, kernel.Uint64:
-			ne.PutUint64(mem, x+y)
-			return
-		case kernel.Float64:
-			ne.PutUint64(mem, math.Float64bits(math.Float64frombits(x)+math.Float64frombits(y)))
-			return
-		}
-	}
-	kernel.Apply(kernel.Op(op), v.kind, mem, src)
-}
-
 func (v *view) accumulate(ctx context.Context, target, offset int, src []byte, op reduce.Op) error {
 	if r := v.remote(target); r != nil && v.suits(op) {
 		if at, ok := v.mapped(r, offset, len(src)); ok && at%control.StripeSpan+uint(len(src)) <= control.StripeSpan {
 			if stripe := r.Stripe(at); stripe.TryLock(r.Holder()) {
-				v.apply(op, span(r.Base(), at, len(src)), src)
+				kernel.Apply(kernel.Op(op), v.kind, span(r.Base(), at, len(src)), src)
 				if stripe.Unlock(); r.Direct() != 0 {
 					return nil
 				}
@@ -144,19 +143,39 @@ func (v *view) accumulate(ctx context.Context, target, offset int, src []byte, o
 	return v.do(ctx, "accumulate", target, access{wire.Accumulate, offset, op}, nil, src)
 }
 
-// fetchAdd is fetchAndOp for a counter, the commonest use, with its operands in registers.
+// The commonest atomics are on one word, and keep their operands in registers.
+
+// fetchAdd adds to an integer, or to the bits of a float64.
 func (v *view) fetchAdd(target, offset int, delta uint64) (old uint64, ok bool) {
 	r := v.remote(target)
 	if r == nil || uint(offset) >= r.Direct()/8 {
 		return 0, false
 	}
-	at := uint(offset) * 8
-	stripe, counter := r.Stripe(at), wordAt(r.Base(), at)
+	stripe, word := r.Stripe(uint(offset)*8), wordAt(r.Base(), uint(offset)*8)
 	if !stripe.TryLock(r.Holder()) {
 		return 0, false
 	}
-	old = *counter
-	*counter = old + delta
+	if old = *word; v.kind == kernel.Float64 {
+		*word = math.Float64bits(math.Float64frombits(old) + math.Float64frombits(delta))
+	} else {
+		*word = old + delta
+	}
+	stripe.Unlock()
+	return old, r.Direct() != 0
+}
+
+func (v *view) swapWord(target, offset int, expect, value uint64) (old uint64, ok bool) {
+	r := v.remote(target)
+	if r == nil || uint(offset) >= r.Direct()/8 {
+		return 0, false
+	}
+	stripe, word := r.Stripe(uint(offset)*8), wordAt(r.Base(), uint(offset)*8)
+	if !stripe.TryLock(r.Holder()) {
+		return 0, false
+	}
+	if old = *word; old == expect {
+		*word = value
+	}
 	stripe.Unlock()
 	return old, r.Direct() != 0
 }
@@ -171,7 +190,7 @@ func (v *view) fetchAndOp(ctx context.Context, target, offset int, old, src []by
 			if stripe := r.Stripe(at); stripe.TryLock(r.Holder()) {
 				mem := span(r.Base(), at, len(old))
 				move(old, mem)
-				v.apply(op, mem, src)
+				kernel.Apply(kernel.Op(op), v.kind, mem, src)
 				if stripe.Unlock(); r.Direct() != 0 {
 					return nil
 				}
@@ -182,7 +201,7 @@ func (v *view) fetchAndOp(ctx context.Context, target, offset int, old, src []by
 }
 
 func (v *view) compareAndSwap(ctx context.Context, target, offset int, old, pair []byte) error {
-	const name = "compare and swap"
+	const name = compareAndSwap
 	expect, fast := pair[:len(old)], false
 	if r := v.remote(target); r != nil && v.fastKind != kernel.Invalid {
 		if at, ok := v.mapped(r, offset, len(old)); ok {

@@ -141,7 +141,7 @@ func (b *builder) join(ctx context.Context, failure error) error {
 	}
 	n := b.parent.Size()
 	ids := make([]uint32, n)
-	b.parts, b.remotes, b.held = make([]part, n), make([]atomic.Pointer[engine.Remote], n), make([]atomic.Int64, n)
+	b.parts, b.remotes, b.held = make([]part, n), make([]atomic.Pointer[engine.Remote], n), make([]atomic.Uint64, n)
 	for rank := range n {
 		r := records[rank*recordSize:]
 		ids[rank] = le.Uint32(r)

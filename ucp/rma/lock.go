@@ -3,8 +3,10 @@ package rma
 import (
 	"cmp"
 	"context"
+	"math"
 	"sync/atomic"
 
+	"github.com/oriel-hpc/oriel/internal/cpu"
 	"github.com/oriel-hpc/oriel/internal/fault"
 )
 
@@ -19,11 +21,11 @@ const (
 
 // locks records what this rank holds, which Unlock is not told.
 type locks struct {
-	held []atomic.Int64 // by target: the number of shared holds, or heldExclusive
-	all  atomic.Int64   // holds by LockAll
+	held []atomic.Uint64 // by target: the number of shared holds, or heldExclusive
+	all  atomic.Uint64   // holds by LockAll
 }
 
-const heldExclusive = -1
+const heldExclusive = math.MaxUint64
 
 // Lock takes a target's lock, and returns when it is held. The lock is like a
 // fair sync.RWMutex that spans the job: goroutines of one rank queue too, and a
@@ -93,7 +95,24 @@ func (w *window) unlockAll(ctx context.Context) error {
 	})
 }
 
-func (w *window) lock(ctx context.Context, target int, kind LockKind, try bool) (ok bool, err error) {
+func (v *view) lock(ctx context.Context, target int, kind LockKind, try bool) (ok bool, err error) {
+	if r := v.remote(target); r != nil && (kind == LockExclusive || kind == LockShared) && r.LockMapped(kind == LockExclusive, v.rank) {
+		v.noteHold(target, kind)
+		return true, nil
+	}
+	return v.lockSlowly(ctx, target, kind, try)
+}
+
+func (w *window) noteHold(target int, kind LockKind) {
+	if kind == LockExclusive {
+		cpu.StoreRelease64(&w.held[target], heldExclusive) // nobody else may change it
+	} else {
+		w.held[target].Add(1)
+	}
+}
+
+//go:noinline
+func (w *window) lockSlowly(ctx context.Context, target int, kind LockKind, try bool) (ok bool, err error) {
 	err = w.call(ctx, "lock", func() error {
 		if err := w.checkTarget(target); err != nil {
 			return err
@@ -105,18 +124,29 @@ func (w *window) lock(ctx context.Context, target int, kind LockKind, try bool) 
 		if err != nil {
 			return err
 		}
-		switch ok, err = r.Lock(ctx, kind == LockExclusive, try, w.rank); {
-		case ok && kind == LockExclusive:
-			w.held[target].Store(heldExclusive)
-		case ok:
-			w.held[target].Add(1)
+		if ok, err = r.Lock(ctx, kind == LockExclusive, try, w.rank); ok {
+			w.noteHold(target, kind)
 		}
 		return err
 	})
 	return ok, err
 }
 
-func (w *window) unlock(ctx context.Context, target int) error {
+func (v *view) unlock(ctx context.Context, target int) error {
+	if r := v.remote(target); r != nil && r.Direct() != 0 {
+		if held := take(&v.held[target]); held != 0 {
+			r.Unlock(held == heldExclusive, v.rank) // leaving a mapped lock orders all before it
+			if r.Direct() != 0 {
+				return nil
+			}
+			return v.flushSlowly(ctx, target)
+		}
+	}
+	return v.unlockSlowly(ctx, target)
+}
+
+//go:noinline
+func (w *window) unlockSlowly(ctx context.Context, target int) error {
 	return w.call(ctx, "unlock", func() error {
 		// A lock won in a race with Free must still be left, or its waiters would never get to theirs.
 		if err := w.group.CheckRank(target); err != nil {
@@ -138,9 +168,14 @@ func (w *window) unlock(ctx context.Context, target int) error {
 }
 
 // take removes one hold from a count, and returns the count as it was.
-func take(count *atomic.Int64) int64 {
+func take(count *atomic.Uint64) uint64 {
 	for {
-		if n := count.Load(); n == 0 || count.CompareAndSwap(n, max(n-1, 0)) {
+		n := count.Load()
+		left := n - 1
+		if n == heldExclusive {
+			left = 0
+		}
+		if n == 0 || count.CompareAndSwap(n, left) {
 			return n
 		}
 	}

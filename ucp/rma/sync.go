@@ -59,11 +59,15 @@ func (w *window) flushSlowly(ctx context.Context, target int) error {
 }
 
 // flushAll overlaps the flushes of some remotes, and returns the first error.
-func flushAll(ctx context.Context, remotes []*engine.Remote) (err error) {
+func flushAll(ctx context.Context, remotes []*engine.Remote) error {
+	return flushOthers(ctx, remotes, nil)
+}
+
+func flushOthers(ctx context.Context, remotes []*engine.Remote, except *engine.Remote) (err error) {
 	var few [16]engine.Flushing
 	flushes := few[:0]
 	for _, r := range remotes {
-		if !r.Mapped() || r.Endpoint().Err() != nil {
+		if r != except && r.Direct() == 0 && (!r.Mapped() || r.Endpoint().Err() != nil) {
 			flushes = append(flushes, r.StartFlush())
 		}
 	}
@@ -85,7 +89,13 @@ func (w *window) fence(ctx context.Context) error {
 			return err
 		}
 		defer w.group.End()
-		return w.group.Vote(ctx, group.Fence, flushAll(ctx, w.used()))
+		var later *engine.Remote
+		if partner := w.group.FirstPartner(); partner >= 0 {
+			if r := w.remotes[partner].Load(); r != nil && r.Unflushed() {
+				later = r
+			}
+		}
+		return w.group.FlushAndVote(ctx, later, group.Fence, flushOthers(ctx, w.used(), later))
 	})
 }
 

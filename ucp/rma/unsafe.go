@@ -49,7 +49,7 @@ func word(b []byte) *[8]byte { return (*[8]byte)(unsafe.Pointer(unsafe.SliceData
 
 func typeName[T any]() string { return reflect.TypeFor[T]().String() }
 
-// asWord is for a T that the caller knows to be a 64-bit integer.
+// asWord is for a T that the caller knows to be a number of 64 bits.
 func asWord[T any](p *T) *uint64 { return (*uint64)(unsafe.Pointer(p)) }
 
 // wordAt is a mapped 64-bit integer whose range the caller has checked.

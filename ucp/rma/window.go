@@ -33,11 +33,12 @@ type Window[T any] struct{ view }
 // fast paths are compiled once, here, with everything inlined.
 type view struct {
 	// direct is the window's remotes, or empty when calls must be checked.
-	direct   []atomic.Pointer[engine.Remote]
-	size     uint // of an element
-	kind     kernel.Kind
-	fastKind kernel.Kind // kind, unless atomics must be checked
-	typeName string
+	direct    []atomic.Pointer[engine.Remote]
+	size      uint // of an element
+	kind      kernel.Kind
+	fastKind  kernel.Kind // kind, unless atomics must be checked
+	addsWords bool        // fastKind is a 64-bit integer or float
+	typeName  string
 	*window
 }
 
@@ -56,6 +57,7 @@ func (v view) of(w *window) view {
 	}
 	if !w.restricted {
 		v.fastKind = v.kind
+		v.addsWords = v.kind == kernel.Int64 || v.kind == kernel.Uint64 || v.kind == kernel.Float64
 	}
 	return v
 }

@@ -3,8 +3,12 @@ package shm
 import (
 	"fmt"
 	"io"
+	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/oriel-hpc/oriel/internal/cpu"
 	"github.com/oriel-hpc/oriel/internal/segment"
 	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -18,6 +22,9 @@ type conn struct {
 	link
 	rings       *segment.Segment
 	crossMemory bool
+	peer        int // its process ID here, or 0
+	probe       sync.Once
+	borrows     bool // set by probe
 	_           [lineSize]byte
 
 	out     writer
@@ -32,6 +39,9 @@ var _ transport.Mapper = (*conn)(nil)
 
 func newConn(fd int, rings *segment.Segment, order int, dialed bool) *conn {
 	c := &conn{link: link{fd: fd}, rings: rings}
+	if peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+		c.peer = int(peer.Pid)
+	}
 	c.out.ring = layOut(rings.Bytes(), order)
 	c.in.ring = layOut(rings.Bytes()[ringBytes(order):], order)
 	if !dialed {
@@ -62,7 +72,7 @@ func (c *conn) Send(bufs [][]byte) (sent int, err error) {
 		}
 	}
 	if sent > 0 {
-		c.written.Store(c.out.at.pack())
+		cpu.StoreRelease64(&c.written, c.out.at.pack())
 	}
 	return sent, err
 }

@@ -61,18 +61,14 @@ func (c *conn) Reach(encoded []byte, _ int) (transport.Memory, error) {
 	if _, err := binary.Decode(encoded, binary.LittleEndian, &key); err != nil {
 		return nil, fmt.Errorf("%w: cross-memory key: %w", status.ErrInvalid, err)
 	}
-	peer, err := unix.GetsockoptUcred(c.fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	var seen [16]byte
-	if err == nil {
-		_, err = (&crossMemory{int(peer.Pid), uintptr(key.CookieAt)}).Read(0, seen[:])
-	}
-	if err != nil {
+	if _, err := (&crossMemory{c.peer, uintptr(key.CookieAt)}).Read(0, seen[:]); err != nil {
 		return nil, fmt.Errorf("%w: cross-memory copy: %w", status.ErrUnavailable, err)
 	}
 	if seen != key.Cookie {
-		return nil, fmt.Errorf("%w: cross-memory copy: process %d is not the peer", status.ErrUnavailable, peer.Pid)
+		return nil, fmt.Errorf("%w: cross-memory copy: process %d is not the peer", status.ErrUnavailable, c.peer)
 	}
-	return &crossMemory{int(peer.Pid), uintptr(key.Memory)}, nil
+	return &crossMemory{c.peer, uintptr(key.Memory)}, nil
 }
 
 type crossMemory struct {

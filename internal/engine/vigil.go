@@ -1,0 +1,89 @@
+package engine
+
+import (
+	"github.com/oriel-hpc/oriel/internal/match"
+	"github.com/oriel-hpc/oriel/internal/stack"
+	"github.com/oriel-hpc/oriel/internal/wire"
+)
+
+const (
+	// vigilReads is how long a vigil lasts: a few round trips through memory.
+	vigilReads = 256
+
+	// vigilTurnEvery spaces out its looks at the other connections.
+	vigilTurnEvery = 32
+)
+
+// A vigil is a blocking receive that is first in line on its channel, and so
+// needs no place in the queue: its caller holds the progress lock and reads
+// until something comes. Anything but a small message for it ends the vigil, and
+// the receive is then posted like any other.
+type vigil struct {
+	channel *Channel // nil unless one is being kept
+	pattern match.Pattern
+	unit    int
+	dst     []byte
+	info    Info      // From is set once it has a message
+	staging [256]byte // in place of a buffer on the caller's stack
+}
+
+// recvAtOnce keeps a vigil, and reports whether that brought the message.
+func (c *Channel) recvAtOnce(want *Receive, buf []byte) (info Info, ok bool) {
+	w := c.worker
+	if want.Mode != Take || !w.spins() || !w.tryLock() {
+		return info, false
+	}
+	v, from := &w.vigil, want.From
+	v.pattern, v.unit = want.pattern(), want.Unit
+	if len(w.inMemory) > 1 && (from == nil || from.conn != nil && !from.traits.Socket) && c.isFirst(v.pattern) {
+		dst, lendable := stack.Off(buf)
+		if !lendable {
+			dst = v.staging[:min(len(buf), len(v.staging))]
+		}
+		v.channel, v.dst, v.info.From = c, dst, nil
+		w.keepVigil(from)
+		if info, ok = v.info, v.info.From != nil; ok && !lendable {
+			copy(buf, dst[:info.Length])
+		}
+		v.channel, v.dst = nil, nil
+	}
+	w.unlock()
+	return info, ok
+}
+
+// isFirst reports whether the next message to match a pattern is for the caller.
+func (c *Channel) isFirst(p match.Pattern) bool {
+	c.mu.Lock()
+	first := c.Err() == nil && c.receives.Empty() && c.messages.Find(p) == nil
+	c.mu.Unlock()
+	return first
+}
+
+func (w *Worker) keepVigil(from *Endpoint) {
+	w.attend()
+	w.rouseSleeper() // or every arrival would wake its thread
+	for reads, moved := 0, false; !moved && reads < vigilReads && w.wanted.Load() == 0; reads++ {
+		if from == nil || reads%vigilTurnEvery == vigilTurnEvery-1 || w.anyUnsent.Load() || w.sweepDue.Load() {
+			moved = w.turn()
+		} else {
+			moved = from.conn == nil || from.receive()
+		}
+	}
+}
+
+// takes offers the vigil a message that has just arrived.
+func (v *vigil) takes(e *Endpoint, h *wire.Header, payload []byte) bool {
+	if v.channel == nil || v.channel.id != h.Target || !v.pattern.Matches(h.Offset, e.number) {
+		return false
+	}
+	v.end() // a later message must not pass this one
+	if h.Type != wire.Eager || len(payload) > len(v.dst) || v.unit > 1 && uint32(len(payload))%uint32(v.unit) != 0 {
+		return false
+	}
+	copy(v.dst, payload)
+	v.info = Info{h.Offset, len(payload), e}
+	return true
+}
+
+// end is for whatever may put another receive first in line, or fail this one.
+func (v *vigil) end() { v.channel = nil }
