@@ -84,3 +84,9 @@ func xorBools(dst *byte, a *byte, b *byte, n int)
 
 //go:noescape
 func streamBlocks(dst *byte, src *byte, n int)
+
+//go:noescape
+func prefetchBlocks(dst *byte, src *byte, n int)
+
+//go:noescape
+func moveString(dst *byte, src *byte, n int)

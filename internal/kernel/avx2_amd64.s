@@ -1604,3 +1604,44 @@ blocks_done:
 	SFENCE
 	VZEROUPPER
 	RET
+
+// func prefetchBlocks(dst *byte, src *byte, n int)
+// Requires: AVX, MMX+
+TEXT ·prefetchBlocks(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ n+16(FP), DX
+	CMPQ DX, $0x00000080
+	JB   blocks_done
+
+blocks:
+	PREFETCHT1 2048(CX)
+	PREFETCHT1 2048(AX)
+	PREFETCHT1 2112(CX)
+	PREFETCHT1 2112(AX)
+	VMOVDQU    (CX), Y0
+	VMOVDQU    Y0, (AX)
+	VMOVDQU    32(CX), Y0
+	VMOVDQU    Y0, 32(AX)
+	VMOVDQU    64(CX), Y0
+	VMOVDQU    Y0, 64(AX)
+	VMOVDQU    96(CX), Y0
+	VMOVDQU    Y0, 96(AX)
+	ADDQ       $0x00000080, AX
+	ADDQ       $0x00000080, CX
+	SUBQ       $0x00000080, DX
+	CMPQ       DX, $0x00000080
+	JAE        blocks
+
+blocks_done:
+	VZEROUPPER
+	RET
+
+// func moveString(dst *byte, src *byte, n int)
+TEXT ·moveString(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ src+8(FP), SI
+	MOVQ n+16(FP), CX
+	REP
+	MOVSB
+	RET

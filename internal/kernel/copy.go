@@ -1,13 +1,19 @@
 package kernel
 
-// copyPiece bounds the bytes copied between two preemption points.
-const copyPiece = 1 << 20
+const (
+	// ShortCopy is the most that Copy leaves to the builtin.
+	ShortCopy = 4 << 10
+
+	// copyPiece bounds the bytes copied between two preemption points. It is
+	// below the size at which the builtin starts to write past the cache.
+	copyPiece = 512 << 10
+)
 
 // Copy is the builtin copy, overlap included, for buffers of any size: it lets
-// the scheduler and the collector in between pieces, and writes past the cache
-// when the data would not fit there.
+// the scheduler and the collector in between pieces, and picks the instructions
+// that suit the size.
 func Copy(dst, src []byte) {
-	if len(src) <= copyPiece {
+	if len(src) <= ShortCopy {
 		copy(dst, src)
 		return
 	}
@@ -24,13 +30,15 @@ func copyLong(dst, src []byte) {
 		}
 		return
 	}
-	streaming := streams(n) && !startsInside(src, dst)
+	overlapping := startsInside(src, dst)
 	for start := 0; start < n; start += copyPiece {
-		end := min(n, start+copyPiece)
-		if streaming {
-			stream(dst[start:end], src[start:end])
-		} else {
+		switch end := min(n, start+copyPiece); {
+		case overlapping:
 			move(dst[start:end], src[start:end])
+		case streams(n):
+			stream(dst[start:end], src[start:end])
+		default:
+			forward(dst[start:end], src[start:end])
 		}
 	}
 }

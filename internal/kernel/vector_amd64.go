@@ -10,8 +10,6 @@ var (
 	// useAVX2 is off in race builds, because the detector does not see what
 	// assembly reads and writes.
 	useAVX2 = cpuid.CPU.Supports(cpuid.AVX, cpuid.AVX2) && !race.Enabled
-
-	streamThreshold = thresholdFor(cpuid.CPU.Cache.L2, cpuid.CPU.Cache.L3)
 )
 
 // InUse names the kernels that this process runs: "avx2" or "portable".
@@ -150,34 +148,4 @@ func vectorBools(op Op, o operands) int {
 		return 0
 	}
 	return o.n
-}
-
-// thresholdFor returns the size from which a copy streams, given the sizes of
-// the caches, which are not positive if unknown. Source and destination both
-// take room in the last level, and other cores use it too.
-func thresholdFor(l2, l3 int) int {
-	const least, unknown = 2 * copyPiece, 8 << 20
-	if l3 <= 0 {
-		return unknown
-	}
-	return max(l3/4, l2, least)
-}
-
-// streams reports whether a copy of n bytes should write past the cache.
-func streams(n int) bool { return useAVX2 && n >= streamThreshold }
-
-// stream copies src to dst, which have one length and do not overlap, with
-// non-temporal stores. Those need alignment, and are fast only on whole cache
-// lines. Like move, it is a preemption point.
-//
-//go:noinline
-func stream(dst, src []byte) {
-	const lineSize, blockSize = 64, 4 * vectorSize
-	head := min(len(dst), int(-address(dst)%lineSize))
-	body := (len(dst) - head) &^ (blockSize - 1)
-	copy(dst[:head], src)
-	if body > 0 {
-		streamBlocks(&dst[head], &src[head], body)
-	}
-	copy(dst[head+body:], src[head+body:])
 }

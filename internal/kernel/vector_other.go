@@ -10,3 +10,5 @@ func vector(Op, Kind, operands) int { return 0 }
 func streams(int) bool { return false }
 
 func stream(dst, src []byte) { move(dst, src) }
+
+func forward(dst, src []byte) { move(dst, src) }

@@ -5,6 +5,7 @@ package layout
 import (
 	"math"
 	"math/bits"
+	"unsafe"
 )
 
 // An Axis repeats what lies within it. Its strides are in bytes.
@@ -78,15 +79,23 @@ func (s *Shape) Next(offsets []int, done int) Run {
 // Copy copies count rows of n bytes between buffers with the given strides.
 func Copy(dst []byte, dstStride int, src []byte, srcStride, n, count int) {
 	switch {
+	case count == 0:
 	case dstStride == n && srcStride == n:
 		copy(dst[:n*count], src[:n*count])
 	case n == 8:
-		for d, s := 0, 0; count > 0; d, s, count = d+dstStride, s+srcStride, count-1 {
-			*(*[8]byte)(dst[d:]) = [8]byte(src[s:])
-		}
+		copyWords(dst[:(count-1)*dstStride+8], dstStride, src[:(count-1)*srcStride+8], srcStride, count)
 	default:
 		for d, s := 0, 0; count > 0; d, s, count = d+dstStride, s+srcStride, count-1 {
 			copy(dst[d:d+n], src[s:s+n])
 		}
+	}
+}
+
+// copyWords checks no bounds. That is sound because the strides are not negative
+// and each slice ends with its last word.
+func copyWords(dst []byte, dstStride int, src []byte, srcStride, count int) {
+	to, from := unsafe.Pointer(&dst[0]), unsafe.Pointer(&src[0])
+	for d, s := 0, 0; count > 0; d, s, count = d+dstStride, s+srcStride, count-1 {
+		*(*[8]byte)(unsafe.Add(to, d)) = *(*[8]byte)(unsafe.Add(from, s))
 	}
 }

@@ -159,13 +159,40 @@ func (s *Segment) mmap(fd, offset, size, prot int) error {
 	}
 	skip := offset % os.Getpagesize()
 	end := skip + size
-	p, err := unix.MmapPtr(fd, int64(offset-skip), nil, uintptr(end), prot, flags)
+	p, err := mmapAligned(fd, offset-skip, end, prot, flags)
 	if err != nil {
 		return failure("mmap", err)
 	}
 	s.pages = unsafe.Slice((*byte)(p), end)
 	s.bytes = s.pages[skip:]
 	return nil
+}
+
+// hugePage is the size of the usual huge page.
+const hugePage = 2 << 20
+
+// mmapAligned puts a large mapping where the kernel can use huge pages for it.
+// MAP_FIXED is sound because the range lies within one that was just reserved.
+func mmapAligned(fd, offset, size, prot, flags int) (unsafe.Pointer, error) {
+	if size < hugePage {
+		return unix.MmapPtr(fd, int64(offset), nil, uintptr(size), prot, flags)
+	}
+	page := uintptr(os.Getpagesize())
+	length := (uintptr(size) + page - 1) &^ (page - 1)
+	room, err := unix.MmapPtr(-1, 0, nil, length+hugePage, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
+	if err != nil {
+		return nil, err
+	}
+	before := (uintptr(offset) - uintptr(room)) % hugePage
+	p, err := unix.MmapPtr(fd, int64(offset), unsafe.Add(room, before), length, prot, flags|unix.MAP_FIXED)
+	if err != nil {
+		return nil, errors.Join(err, unix.MunmapPtr(room, length+hugePage))
+	}
+	if before > 0 {
+		_ = unix.MunmapPtr(room, before) // if this fails, only addresses are wasted
+	}
+	_ = unix.MunmapPtr(unsafe.Add(p, length), hugePage-before)
+	return p, nil
 }
 
 // overlay replaces a mapping with untouched private pages in one step.

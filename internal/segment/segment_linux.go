@@ -12,8 +12,8 @@ import (
 
 const (
 	// reservePiece bounds the work that a signal can undo: an interrupted
-	// fallocate gives back all that it took. It is one huge page.
-	reservePiece = 2 << 20
+	// fallocate gives back all that it took.
+	reservePiece = hugePage
 
 	// lookEvery is how much is reserved between looks at what is available, and
 	// lookFrom is the smallest size that is worth a look.
@@ -71,6 +71,11 @@ func (s *Segment) reserve(offset, n int) error {
 			s.pages[i] = 0
 		}
 		return nil
+	}
+	// Most systems give shared memory no huge pages unless asked like this. It needs one
+	// page to start from, and where it fails the small pages below serve instead.
+	if n == hugePage && unix.Fallocate(s.fd, 0, int64(offset), 1) == nil {
+		_ = unix.Madvise(s.pages[offset:offset+n], unix.MADV_COLLAPSE)
 	}
 	if err := uninterrupted(func() error { return unix.Fallocate(s.fd, 0, int64(offset), int64(n)) }); err != nil {
 		return failure("fallocate", err)

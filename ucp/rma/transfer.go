@@ -34,9 +34,6 @@ func (w *Window[T]) GetAsync(ctx context.Context, target, offset int, dst []T) (
 	return w.start(ctx, "get", target, access{wire.Get, offset, 0}, bytesOf(dst), nil)
 }
 
-// directLimit is the most that is copied in one piece, which cannot be preempted.
-const directLimit = 256 << 10
-
 // remote returns a target's remote if the fast paths may use it, or nil.
 func (v *view) remote(target int) *engine.Remote {
 	if uint(target) < uint(len(v.direct)) {
@@ -55,7 +52,7 @@ func (v *view) mapped(r *engine.Remote, offset, n int) (at uint, ok bool) {
 }
 
 func (v *view) put(ctx context.Context, target, offset int, src []byte) error {
-	if r := v.remote(target); r != nil && len(src) <= directLimit {
+	if r := v.remote(target); r != nil {
 		if at, ok := v.mapped(r, offset, len(src)); ok {
 			if move(span(r.Base(), at, len(src)), src); r.Direct() != 0 {
 				return nil
@@ -66,7 +63,7 @@ func (v *view) put(ctx context.Context, target, offset int, src []byte) error {
 }
 
 func (v *view) get(ctx context.Context, target, offset int, dst []byte) error {
-	if r := v.remote(target); r != nil && len(dst) <= directLimit {
+	if r := v.remote(target); r != nil {
 		if at, ok := v.mapped(r, offset, len(dst)); ok {
 			if move(dst, span(r.Base(), at, len(dst))); r.Direct() != 0 {
 				return nil
@@ -81,7 +78,7 @@ func move(dst, src []byte) {
 	if len(src) == 8 {
 		*word(dst) = *word(src)
 	} else {
-		copy(dst, src)
+		kernel.Copy(dst, src)
 	}
 }
 

@@ -4,6 +4,7 @@ package main
 
 import (
 	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/ir"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -19,7 +20,9 @@ func main() {
 	for _, k := range kernels {
 		emitKernel(k.name, k.setup)
 	}
-	emitStream()
+	emitBlocks("streamBlocks", true)
+	emitBlocks("prefetchBlocks", false)
+	emitString()
 	build.Generate()
 }
 
@@ -47,24 +50,45 @@ func emitKernel(name string, prepare setup) {
 	build.RET()
 }
 
-func emitStream() {
+// emitBlocks emits a copy of memory that is not in the cache, which writes past it if streaming.
+func emitBlocks(name string, streaming bool) {
 	const lineSize, ahead = 64, 2048
-	build.TEXT("streamBlocks", build.NOSPLIT, "func(dst, src *byte, n int)")
+	build.TEXT(name, build.NOSPLIT, "func(dst, src *byte, n int)")
 	build.Pragma("noescape")
 	dst, src, n := param("dst"), param("src"), param("n")
 	loop("blocks", n, blockSize, func() {
 		// The hardware prefetcher stops at each page's end. A prefetch past the
 		// buffer's end cannot fault.
 		for line := 0; line < blockSize; line += lineSize {
-			build.PREFETCHT1(operand.Mem{Base: src, Disp: ahead + line})
+			if build.PREFETCHT1(operand.Mem{Base: src, Disp: ahead + line}); !streaming {
+				build.PREFETCHT1(operand.Mem{Base: dst, Disp: ahead + line})
+			}
 		}
 		for i := range unroll {
-			build.VMOVNTDQ(load(src, i), at(dst, i))
+			if streaming {
+				build.VMOVNTDQ(load(src, i), at(dst, i))
+			} else {
+				build.VMOVDQU(load(src, i), at(dst, i))
+			}
 		}
 	}, dst, src)
-	build.Comment("Streaming stores are weakly ordered: finish them before any later store.")
-	build.SFENCE()
+	if streaming {
+		build.Comment("Streaming stores are weakly ordered: finish them before any later store.")
+		build.SFENCE()
+	}
 	build.VZEROUPPER()
+	build.RET()
+}
+
+// emitString emits the processor's own copy, which writes whole lines without reading them first.
+func emitString() {
+	build.TEXT("moveString", build.NOSPLIT, "func(dst, src *byte, n int)")
+	build.Pragma("noescape")
+	build.Load(build.Param("dst"), reg.RDI)
+	build.Load(build.Param("src"), reg.RSI)
+	build.Load(build.Param("n"), reg.RCX)
+	build.Instruction(&ir.Instruction{Opcode: "REP"})
+	build.Instruction(&ir.Instruction{Opcode: "MOVSB"})
 	build.RET()
 }
 
