@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	uatomic "go.uber.org/atomic"
 
@@ -20,6 +21,7 @@ type Channel struct {
 	id     uint32
 	class  wire.Class
 	err    uatomic.Error
+	failed atomic.Bool // err is set; this is cheaper to ask
 	roll
 
 	mu       sync.Mutex
@@ -68,6 +70,7 @@ func (w *Worker) NewChannel(class wire.Class) *Channel {
 	c := &Channel{worker: w, id: w.newID(), class: class}
 	if err := w.Err(); err != nil {
 		c.err.Store(err)
+		c.failed.Store(true)
 	}
 	w.channels[c.id] = c
 	return c
@@ -77,7 +80,12 @@ func (w *Worker) NewChannel(class wire.Class) *Channel {
 func (c *Channel) ID() uint32 { return c.id }
 
 // Err is nil until c fails or is closed.
-func (c *Channel) Err() error { return c.err.Load() }
+func (c *Channel) Err() error {
+	if !c.failed.Load() {
+		return nil
+	}
+	return c.err.Load()
+}
 
 // Close fails c's sends and receives with err, now and later, and drops its messages.
 func (c *Channel) Close(err error) {
@@ -95,6 +103,7 @@ func (c *Channel) fail(err error) {
 	first := c.Err() == nil
 	if first {
 		c.err.Store(err)
+		c.failed.Store(true)
 	}
 	c.mu.Unlock()
 	if !first {

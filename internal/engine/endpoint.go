@@ -71,7 +71,12 @@ func (e *Endpoint) Transport() string { return e.transport.Load() }
 func (e *Endpoint) Up() bool { return e.up.Load() }
 
 // Err is nil until e ends.
-func (e *Endpoint) Err() error { return e.err.Load() }
+func (e *Endpoint) Err() error {
+	if e.up.Load() {
+		return nil
+	}
+	return e.err.Load()
+}
 
 // Ended is closed when e ends.
 func (e *Endpoint) Ended() <-chan struct{} { return e.ended }
@@ -103,6 +108,7 @@ func (e *Endpoint) attach(conn transport.Conn, name string) {
 	e.mu.Lock()
 	e.conn, e.traits = conn, conn.Traits()
 	e.device, _ = conn.(transport.Offload)
+	e.short, _ = conn.(transport.ShortSender)
 	e.lender, _ = conn.(transport.Lender)
 	e.pump()
 	e.mu.Unlock()
@@ -137,13 +143,13 @@ func (e *Endpoint) end(err error) {
 		return
 	}
 	e.err.Store(err)
-	e.up.Store(false)
+	e.up.Store(false) // Err shows it from here on
 	conn, ops := e.conn, e.underWay()
 	if e.parting && (e.out.length > wire.HeaderSize || e.flying()) && e.fault == nil && !errors.Is(err, status.ErrClosed) {
 		e.fault = err // more than the Bye is lost
 	}
 	e.conn, e.out, e.queues, e.slots = nil, outbox{}, [len(e.queues)]queue{}, nil
-	e.nativeLane = nativeLane{}
+	e.short, e.nativeLane = nil, nativeLane{}
 	for r := range e.remotes {
 		r.direct.Store(0)
 	}

@@ -13,6 +13,7 @@ func (c *Channel) Exchange(ctx context.Context, env Envelope, src []byte, want R
 	if c.sendAtOnce(&env, [][]byte{src}) {
 		return c.Recv(ctx, want, dst)
 	}
+	env.Busy = true
 	env.To.Dial()
 	o := c.worker.newOp(false)
 	o.parts = append(o.parts, o.source(src))

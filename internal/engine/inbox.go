@@ -312,9 +312,16 @@ func (o *op) take(payload []byte, n, units int) bool {
 // others that this read causes.
 func (e *Endpoint) answer(id uint32, units int, payload []byte) {
 	e.mu.Lock()
-	e.addFree(&wire.Header{Type: wire.Reply, ID: id, Offset: uint64(units)}, payload)
-	e.noteAnswer()
+	e.addAnswer(&wire.Header{Type: wire.Reply, ID: id, Offset: uint64(units)}, payload)
 	e.mu.Unlock()
+}
+
+// addAnswer is answer under e.mu. In memory, a short one gains nothing by waiting.
+func (e *Endpoint) addAnswer(h *wire.Header, payload []byte) {
+	if h.Length = uint32(len(payload)); !e.sendShort(h, payload) {
+		e.addFree(h, payload)
+		e.noteAnswer()
+	}
 }
 
 // noteAnswer follows the adding of a reply, under e.mu.

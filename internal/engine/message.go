@@ -23,6 +23,10 @@ type Envelope struct {
 	Tag     uint64
 	Sync    bool // the send ends only once a receive has the message
 
+	// Busy says that the sender has copying of its own to do meanwhile, so the
+	// receiver had better fetch the bytes by itself.
+	Busy bool
+
 	// Unhindered starts without waiting for room, for a caller that bounds its sends itself.
 	Unhindered bool
 }
@@ -72,7 +76,24 @@ func totalLength(parts [][]byte) (n int) {
 	return n
 }
 
+// SendShort is a Send that needs no waiting, or else reports false. Most short ones do not.
+func (c *Channel) SendShort(e *Endpoint, channel uint32, tag uint64, data []byte) (sent bool) {
+	if len(data) > transport.MaxShort || c.failed.Load() {
+		return false
+	}
+	h := wire.Header{Type: wire.Eager, Kind: uint8(c.class), Length: uint32(len(data)), Target: channel, Offset: tag}
+	e.mu.Lock()
+	if sent = e.credit[c.class] >= h.Cost() && e.queues[c.class].head == nil && e.sendShort(&h, data); sent {
+		e.credit[c.class] -= h.Cost()
+	}
+	e.mu.Unlock()
+	return sent
+}
+
 func (c *Channel) sendAtOnce(env *Envelope, parts [][]byte) bool {
+	if len(parts) == 1 && !env.Sync && c.SendShort(env.To, env.Channel, env.Tag, parts[0]) {
+		return true
+	}
 	n := totalLength(parts)
 	if n > copyLimit || env.Sync || c.Err() != nil {
 		return false
@@ -97,7 +118,7 @@ func (c *Channel) submit(o *op, env *Envelope) {
 	case o.size > EagerLimit || env.Sync:
 		o.head.Type, o.replied = wire.Offer, true
 		o.src = binary.LittleEndian.AppendUint64(o.terms[:0], uint64(o.size))
-		if e := env.To; len(o.parts) == 1 && e.Up() && e.lender != nil {
+		if e := env.To; env.Busy && len(o.parts) == 1 && e.Up() && e.lender != nil {
 			o.src = e.lender.Lend(o.src, o.parts[0])
 		}
 		o.offer = o.head

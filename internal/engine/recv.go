@@ -210,7 +210,7 @@ func (o *op) received(info Info) {
 			status.ErrTruncated, info.Length, len(o.dst))))
 		return
 	}
-	if o.unit > 1 && info.Length%o.unit != 0 {
+	if !whole(info.Length, o.unit) {
 		o.complete(info.From.Blame(fmt.Errorf("%w: the message has %d bytes, which is no whole number of elements of %d bytes",
 			status.ErrMismatch, info.Length, o.unit)))
 		return

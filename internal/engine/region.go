@@ -162,6 +162,7 @@ func (r *Region) close() {
 		return
 	}
 	delete(w.regions, r.key.Region)
+	w.recent = nil
 	r.closed.Store(true)
 	r.control.Close()
 	r.refuseLocks(errRegionClosed)
@@ -206,7 +207,11 @@ func (r *Region) forget(e *Endpoint, err error) {
 
 // region finds the target of a request.
 func (w *Worker) region(h *wire.Header) (*Region, error) {
+	if r := w.recent; r != nil && r.key.Region == h.Target {
+		return r, nil
+	}
 	if r := w.regions[h.Target]; r != nil {
+		w.recent = r
 		return r, nil
 	}
 	return nil, errRegionClosed

@@ -3,6 +3,7 @@ package engine
 import (
 	"sync/atomic"
 
+	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/internal/wire"
 )
 
@@ -18,6 +19,8 @@ const (
 // sender is the part of an endpoint that its mutex guards.
 type sender struct {
 	out    outbox
+	short  transport.ShortSender // the connection, if it is one and until it ends
+	tail   [transport.MaxShort]byte
 	credit [wire.Classes]int
 	queues [wire.Classes + 1]queue // the last is for offers that are being pulled
 	turn   int                     // the queue that emitted last
@@ -95,6 +98,21 @@ func (e *Endpoint) tryAdd(h *wire.Header, class wire.Class, payload []byte) bool
 	return true
 }
 
+// sendShort writes a short frame past the outbox, if that is empty. The caller
+// holds e.mu, and sees to the credit.
+func (e *Endpoint) sendShort(h *wire.Header, payload []byte) bool {
+	if e.short == nil || e.out.length > 0 || len(payload) > len(e.tail) || e.parting {
+		return false
+	}
+	if len(payload) == 8 {
+		*(*[8]byte)(e.tail[:]) = [8]byte(payload)
+	} else {
+		copy(e.tail[:], payload)
+	}
+	x, y, z := h.Words()
+	return e.short.SendShort(x, y, z, &e.tail, len(payload))
+}
+
 // tell sends a frame that needs no credit, at once.
 func (e *Endpoint) tell(h wire.Header, payload []byte) {
 	e.mu.Lock()
@@ -155,6 +173,9 @@ func (e *Endpoint) submit(o *op, lazy bool) {
 		e.issued++
 		o.sequence = e.issued
 	}
+	if !lazy && e.emitLone(o) {
+		return
+	}
 	e.queues[o.head.Class()].push(o)
 	if lazy {
 		e.emitAll()
@@ -162,6 +183,23 @@ func (e *Endpoint) submit(o *op, lazy bool) {
 	} else {
 		e.pump()
 	}
+}
+
+// emitLone writes a small request of one frame that has nothing to queue behind.
+func (e *Endpoint) emitLone(o *op) bool {
+	h := o.head
+	h.Length = uint32(o.left)
+	if !o.replied || !h.OnLane() || h.Flags != 0 || o.native != nil || o.left > copyLimit || e.conn == nil ||
+		e.queues[wire.ClassWindow].head != nil || e.flying() || e.out.length >= batchLimit ||
+		h.Type == wire.Flush && e.framed <= e.completed || !e.spend(o, &h) {
+		return false
+	}
+	if payload := o.src[:h.Payload()]; !e.sendShort(&h, payload) {
+		e.out.add(&h, payload)
+		e.write()
+	}
+	o.src, o.left = nil, 0
+	return true
 }
 
 // occupy gives o the ID by which replies find it.

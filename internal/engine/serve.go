@@ -53,12 +53,12 @@ func (e *Endpoint) serveGet(h *wire.Header) (finished bool, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if len(mem) <= copyLimit || e.saidBye {
-		e.addFree(&reply, mem)
+		e.addAnswer(&reply, mem)
 	} else {
 		e.out.lend(&reply, loan{data: mem, region: r})
 		e.regionLoans.Add(1)
+		e.noteAnswer()
 	}
-	e.noteAnswer()
 	return true, nil
 }
 

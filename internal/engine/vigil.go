@@ -77,7 +77,7 @@ func (v *vigil) takes(e *Endpoint, h *wire.Header, payload []byte) bool {
 		return false
 	}
 	v.end() // a later message must not pass this one
-	if h.Type != wire.Eager || len(payload) > len(v.dst) || v.unit > 1 && uint32(len(payload))%uint32(v.unit) != 0 {
+	if h.Type != wire.Eager || len(payload) > len(v.dst) || !whole(len(payload), v.unit) {
 		return false
 	}
 	copy(v.dst, payload)
@@ -87,3 +87,11 @@ func (v *vigil) takes(e *Endpoint, h *wire.Header, payload []byte) bool {
 
 // end is for whatever may put another receive first in line, or fail this one.
 func (v *vigil) end() { v.channel = nil }
+
+// whole reports whether n is a multiple of unit, if that is set. It seldom has to divide.
+func whole(n, unit int) bool {
+	if unit&(unit-1) == 0 {
+		return unit == 0 || n&(unit-1) == 0
+	}
+	return n%unit == 0
+}

@@ -71,8 +71,12 @@ func (w *Worker) hogged(now time.Duration) bool {
 }
 
 func (w *Worker) yield(now time.Duration) {
+	before := int64(-1)
+	if !w.crowded.Load() {
+		before = cpu.Displacements()
+	}
 	cpu.Yield()
-	if after := clock(); after-now > hogTime {
+	if after := clock(); after-now > hogTime && cpu.Displacements() != before {
 		w.hoggedAt.Store(int64(after))
 	}
 }

@@ -67,6 +67,7 @@ type Worker struct {
 	progress sync.Mutex
 	polling  // under progress, unless it says otherwise
 	regions  map[uint32]*Region
+	recent   *Region // the one of them that was asked for last
 	channels map[uint32]*Channel
 	news     []news
 	failures []*Endpoint // of ranks, in the order learned

@@ -46,7 +46,9 @@ func (g *Group) launch(ctx context.Context, to int, out []byte, from int, in []b
 		f.receiving = g.channel.RecvAsync(g.expect(from, tagData), dst, f)
 	}
 	if len(src) > 0 {
-		f.sending, err = g.channel.SendAsync(ctx, g.envelope(to, tagData), src)
+		env := g.envelope(to, tagData)
+		env.Busy = len(in) > 0
+		f.sending, err = g.channel.SendAsync(ctx, env, src)
 	}
 	if !lendable && err == nil {
 		var info engine.Info

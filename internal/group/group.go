@@ -165,11 +165,14 @@ const (
 )
 
 func (g *Group) envelope(to int, tag uint64) engine.Envelope {
-	env := engine.Envelope{To: g.Endpoint(to), Channel: g.channel.ID(), Tag: tag}
+	return engine.Envelope{To: g.Endpoint(to), Channel: g.channelAt(to), Tag: tag}
+}
+
+func (g *Group) channelAt(rank int) uint32 {
 	if g.ids != nil {
-		env.Channel = g.ids[to]
+		return g.ids[rank]
 	}
-	return env
+	return g.channel.ID()
 }
 
 // nobody stands for the half of an exchange that does not take place.
@@ -195,6 +198,8 @@ func (g *Group) exchange(ctx context.Context, to int, src []byte, from int, dst 
 	case g.unflushed != nil:
 		info, err = g.channel.FlushAndExchange(ctx, g.unflushed, g.envelope(to, tagAgree), src, g.expect(from, tagAgree), dst)
 		g.unflushed = nil
+	case g.channel.SendShort(g.Endpoint(to), g.channelAt(to), tagAgree, src):
+		info, err = g.channel.Recv(ctx, g.expect(from, tagAgree), dst)
 	default:
 		info, err = g.channel.Exchange(ctx, g.envelope(to, tagAgree), src, g.expect(from, tagAgree), dst)
 	}

@@ -34,6 +34,18 @@ func (g *Group) To(rank, tag int) (engine.Envelope, error) {
 	return env, nil
 }
 
+// SendShort sends a message if that takes no waiting and nothing is amiss.
+func (g *Group) SendShort(rank, tag int, data []byte) bool {
+	if uint(rank) >= uint(len(g.members)) || uint(tag) > maxTag || g.Worker().Check() != nil {
+		return false
+	}
+	channel := g.messages.ID()
+	if g.messageIDs != nil {
+		channel = g.messageIDs[rank]
+	}
+	return g.messages.SendShort(g.Endpoint(rank), channel, uint64(g.rank)<<tagBits|uint64(tag), data)
+}
+
 // From asks for a message of whole elements. It takes AnyRank and AnyTag.
 func (g *Group) From(rank, tag, elemSize int) (engine.Receive, error) {
 	want := engine.Receive{Unit: elemSize}

@@ -112,7 +112,9 @@ func (g *Group) reduceScatter(ctx context.Context, call *Call, dst, src []byte, 
 		in := spare[step%2*blocks.each:][:len(share)]
 		result := in
 		if step == size-2 && len(dst) > 0 {
-			result = blocks.part(dst, g.rank)
+			if result = blocks.part(dst, g.rank); !Same(result, share) {
+				in = result // one buffer fewer for the cache to hold
+			}
 		}
 		var flights [blockPieces]*flight
 		for i := range flights {

@@ -67,8 +67,12 @@ var reflectKinds = [256]Kind{
 
 // KindOf returns the kind of T's underlying type, or Invalid if it has none.
 func KindOf[T any]() Kind {
-	// The usual types of a scalar atomic skip the calls into reflect.
+	// The usual types skip the calls into reflect.
 	switch any((*T)(nil)).(type) {
+	case *byte:
+		return Uint8
+	case *int:
+		return Int32 + wide
 	case *int64:
 		return Int64
 	case *uint64:

@@ -120,6 +120,16 @@ type Traits struct {
 	Socket bool
 }
 
+// A ShortSender is a Conn that takes a header and a few bytes for less than a Send.
+type ShortSender interface {
+	// SendShort is a Send of three little-endian words and then the first n bytes
+	// of tail, which takes all or nothing. It is on the sending side.
+	SendShort(a, b, c uint64, tail *[MaxShort]byte, n int) bool
+}
+
+// MaxShort is the most that follows the words of a SendShort.
+const MaxShort = 32
+
 // A Mapper is a Conn whose peer can map this process's segments. Its methods
 // may be called at any time before Close, from any goroutine.
 type Mapper interface {

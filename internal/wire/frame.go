@@ -5,6 +5,7 @@ package wire
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
@@ -101,12 +102,21 @@ type Header struct {
 	Offset uint64
 }
 
+// Words is the encoded header, as three words.
+func (h *Header) Words() (a, b, c uint64) {
+	return uint64(h.Type) | uint64(h.Op)<<8 | uint64(h.Kind)<<16 | uint64(h.Flags)<<24 | uint64(h.Length)<<32,
+		uint64(h.Target) | uint64(h.ID)<<32, h.Offset
+}
+
 // Append adds the encoded header to b.
 func (h *Header) Append(b []byte) []byte {
-	b = binary.LittleEndian.AppendUint64(b,
-		uint64(h.Type)|uint64(h.Op)<<8|uint64(h.Kind)<<16|uint64(h.Flags)<<24|uint64(h.Length)<<32)
-	b = binary.LittleEndian.AppendUint64(b, uint64(h.Target)|uint64(h.ID)<<32)
-	return binary.LittleEndian.AppendUint64(b, h.Offset)
+	x, y, z := h.Words()
+	b = slices.Grow(b, HeaderSize)[:len(b)+HeaderSize]
+	encoded := (*[HeaderSize]byte)(b[len(b)-HeaderSize:])
+	binary.LittleEndian.PutUint64(encoded[0:], x)
+	binary.LittleEndian.PutUint64(encoded[8:], y)
+	binary.LittleEndian.PutUint64(encoded[16:], z)
+	return b
 }
 
 // Parse reads the first HeaderSize bytes of b, and refuses what no peer may send.
@@ -117,6 +127,13 @@ func (h *Header) Parse(b []byte) error {
 	h.Target = binary.LittleEndian.Uint32(b[8:])
 	h.ID = binary.LittleEndian.Uint32(b[12:])
 	h.Offset = binary.LittleEndian.Uint64(b[16:])
+	if h.Type-1 < endOfTypes-1 && h.Length <= MaxInline && h.Flags == 0 && Class(h.Kind) < Classes {
+		return nil
+	}
+	return h.check()
+}
+
+func (h *Header) check() error {
 	switch {
 	case h.Type == 0 || h.Type >= endOfTypes:
 		return fmt.Errorf("%w: frame of unknown type %d", status.ErrInvalid, h.Type)

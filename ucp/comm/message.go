@@ -2,6 +2,7 @@ package comm
 
 import (
 	"context"
+	"math/bits"
 	"slices"
 
 	"github.com/oriel-hpc/oriel/internal/engine"
@@ -15,7 +16,9 @@ import (
 type Status struct{ Source, Tag, Count int }
 
 func statusOf(info engine.Info, elemSize int) (s Status) {
-	if s.Source, s.Tag = group.Sender(info); elemSize > 0 {
+	if s.Source, s.Tag = group.Sender(info); elemSize&(elemSize-1) == 0 {
+		s.Count = info.Length >> bits.TrailingZeros(uint(elemSize)) // a division takes twenty times as long
+	} else {
 		s.Count = info.Length / elemSize
 	}
 	return s
@@ -46,6 +49,9 @@ func receiveOf[T any](c *Comm, from, tag int) (engine.Receive, error) {
 // one rank are matched in order. If ctx ends first, the message is delivered
 // whole or not at all.
 func Send[T any](ctx context.Context, c *Comm, to, tag int, src []T) error {
+	if c != nil && kernel.KindOf[T]() != kernel.Invalid && c.group().SendShort(to, tag, kernel.Bytes(src)) {
+		return nil
+	}
 	return c.call(ctx, "send", func() error {
 		env, err := envelopeOf[T](c, to, tag)
 		if err != nil {

@@ -189,7 +189,7 @@ func (v *view) fetchAndOp(ctx context.Context, target, offset int, old, src []by
 		if at, ok := v.mapped(r, offset, len(old)); ok {
 			if stripe := r.Stripe(at); stripe.TryLock(r.Holder()) {
 				mem := span(r.Base(), at, len(old))
-				move(old, mem)
+				copy(old, mem)
 				kernel.Apply(kernel.Op(op), v.kind, mem, src)
 				if stripe.Unlock(); r.Direct() != 0 {
 					return nil
@@ -207,8 +207,8 @@ func (v *view) compareAndSwap(ctx context.Context, target, offset int, old, pair
 		if at, ok := v.mapped(r, offset, len(old)); ok {
 			if stripe := r.Stripe(at); stripe.TryLock(r.Holder()) {
 				mem := span(r.Base(), at, len(old))
-				if move(old, mem); same(old, expect) {
-					move(mem, pair[len(old):])
+				if copy(old, mem); bytes.Equal(old, expect) {
+					copy(mem, pair[len(old):])
 				}
 				stripe.Unlock()
 				fast = r.Direct() != 0
@@ -220,16 +220,8 @@ func (v *view) compareAndSwap(ctx context.Context, target, offset int, old, pair
 			return err
 		}
 	}
-	if same(old, expect) {
+	if bytes.Equal(old, expect) {
 		return nil
 	}
 	return fault.In(name, ctx.Err())
-}
-
-// same compares slices of one length.
-func same(a, b []byte) bool {
-	if len(a) == 8 {
-		return *word(a) == *word(b)
-	}
-	return bytes.Equal(a, b)
 }

@@ -16,11 +16,26 @@ import (
 
 // Put writes src at an offset of the target, and returns when src may be reused.
 func (w *Window[T]) Put(ctx context.Context, target, offset int, src []T) error {
+	// A single word is worth a path with no call in it, which keeps all in registers.
+	if r := w.remote(target); r != nil && len(bytesOf(src)) == 8 {
+		if at, ok := w.mapped(r, offset, 8); ok {
+			if *wordAt(r.Base(), at) = *word(bytesOf(src)); r.Direct() != 0 {
+				return nil
+			}
+		}
+	}
 	return w.put(ctx, target, offset, bytesOf(src))
 }
 
 // Get reads len(dst) elements at an offset of the target.
 func (w *Window[T]) Get(ctx context.Context, target, offset int, dst []T) error {
+	if r := w.remote(target); r != nil && len(bytesOf(dst)) == 8 {
+		if at, ok := w.mapped(r, offset, 8); ok {
+			if *word(bytesOf(dst)) = *wordAt(r.Base(), at); r.Direct() != 0 {
+				return nil
+			}
+		}
+	}
 	return w.get(ctx, target, offset, bytesOf(dst))
 }
 
@@ -51,10 +66,11 @@ func (v *view) mapped(r *engine.Remote, offset, n int) (at uint, ok bool) {
 	return at, overflow == 0 && at < limit && uint(n) <= limit-at
 }
 
+//go:noinline
 func (v *view) put(ctx context.Context, target, offset int, src []byte) error {
 	if r := v.remote(target); r != nil {
 		if at, ok := v.mapped(r, offset, len(src)); ok {
-			if move(span(r.Base(), at, len(src)), src); r.Direct() != 0 {
+			if kernel.Copy(span(r.Base(), at, len(src)), src); r.Direct() != 0 {
 				return nil
 			}
 		}
@@ -62,24 +78,16 @@ func (v *view) put(ctx context.Context, target, offset int, src []byte) error {
 	return v.do(ctx, "put", target, access{wire.Put, offset, 0}, nil, src)
 }
 
+//go:noinline
 func (v *view) get(ctx context.Context, target, offset int, dst []byte) error {
 	if r := v.remote(target); r != nil {
 		if at, ok := v.mapped(r, offset, len(dst)); ok {
-			if move(dst, span(r.Base(), at, len(dst))); r.Direct() != 0 {
+			if kernel.Copy(dst, span(r.Base(), at, len(dst))); r.Direct() != 0 {
 				return nil
 			}
 		}
 	}
 	return v.do(ctx, "get", target, access{wire.Get, offset, 0}, dst, nil)
-}
-
-// move copies between slices of one length. A single word is worth saving a call for.
-func move(dst, src []byte) {
-	if len(src) == 8 {
-		*word(dst) = *word(src)
-	} else {
-		kernel.Copy(dst, src)
-	}
 }
 
 // An access is what a call asks of a target, in elements.

@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"encoding/binary"
 	"fmt"
 	"io"
 	"sync"
@@ -9,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/oriel-hpc/oriel/internal/cpu"
+	"github.com/oriel-hpc/oriel/internal/race"
 	"github.com/oriel-hpc/oriel/internal/segment"
 	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -35,7 +37,10 @@ type conn struct {
 	_  [lineSize]byte
 }
 
-var _ transport.Mapper = (*conn)(nil)
+var (
+	_ transport.Mapper      = (*conn)(nil)
+	_ transport.ShortSender = (*conn)(nil)
+)
 
 func newConn(fd int, rings *segment.Segment, order int, dialed bool) *conn {
 	c := &conn{link: link{fd: fd}, rings: rings}
@@ -75,6 +80,27 @@ func (c *conn) Send(bufs [][]byte) (sent int, err error) {
 		cpu.StoreRelease64(&c.written, c.out.at.pack())
 	}
 	return sent, err
+}
+
+// SendShort fills one slot, if it knows of a free one.
+func (c *conn) SendShort(x, y, z uint64, tail *[transport.MaxShort]byte, n int) bool {
+	w := &c.out
+	if int(w.at.slots-w.seen.slots) == len(w.slots) || c.gone.Load() {
+		return false
+	}
+	s := w.slotAt(w.at)
+	w.at.slots++
+	binary.LittleEndian.PutUint64(s.inline[0:], x)
+	binary.LittleEndian.PutUint64(s.inline[8:], y)
+	binary.LittleEndian.PutUint64(s.inline[16:], z)
+	*(*[16]byte)(s.inline[24:]), *(*[16]byte)(s.inline[40:]) = [16]byte(tail[:]), [16]byte(tail[16:])
+	race.Sync()
+	s.header.Store(uint64(w.at.slots)<<32 | uint64(24+n))
+	if disarm(&w.readerAsleep) {
+		c.wakePeer()
+	}
+	cpu.StoreRelease64(&c.written, w.at.pack())
+	return true
 }
 
 func (c *conn) Recv([]byte) ([]byte, error) {

@@ -7,8 +7,7 @@ import (
 	"github.com/oriel-hpc/oriel/internal/transport"
 )
 
-// lendMost is where one copy by the kernel stops beating two through the ring,
-// which both ends make at once.
+// lendMost bounds one system call, which the scheduler cannot preempt.
 const lendMost = 1 << 20
 
 var _ transport.Lender = (*conn)(nil)
