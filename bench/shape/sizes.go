@@ -62,9 +62,13 @@ func sizes(ctx context.Context, j job, table io.Writer) bool {
 
 // ofOneSize makes a row of the table, with copy first.
 func (j job) ofOneSize(ctx context.Context, dst, src []float64, windows ...*rma.Window[float64]) []*series {
+	const copyPiece = 32 << 10 // elements
 	row := []*series{j.onOrigin(func(n int) {
 		for range n {
-			copy(dst, src)
+			// In one call it would write past the cache from 1 MiB, and so hide where that ends.
+			for at := 0; at < len(src); at += copyPiece {
+				copy(dst[at:], src[at:min(at+copyPiece, len(src))])
+			}
 		}
 	})}
 	for _, w := range windows {

@@ -55,7 +55,7 @@ func TestDefaults(t *testing.T) {
 	assert.Equal(t, race.Enabled, s.ThreadCheck)
 	assert.Equal(t, time.Minute, s.TeardownTimeout)
 	assert.Equal(t, 30*time.Second, s.PeerTimeout)
-	assert.Equal(t, 200*time.Microsecond, s.SpinTime)
+	assert.Equal(t, time.Millisecond, s.SpinTime)
 	assert.Equal(t, 256<<10, s.ShmRingSize)
 	assert.Nil(t, s.Secret)
 }

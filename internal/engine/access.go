@@ -119,12 +119,27 @@ func (r *Remote) header(a Access) wire.Header {
 func (r *Remote) addToBatch(h *wire.Header, src []byte, native bool) bool {
 	e := r.endpoint
 	e.mu.Lock()
-	added := !r.closed && (!native || e.framed > e.completed) && e.tryAdd(h, wire.ClassWindow, src)
-	if added {
-		e.writeSoon()
+	added := !r.closed && (!native || e.framed > e.completed)
+	if added && !e.sendFirst(h, src) {
+		if added = e.tryAdd(h, wire.ClassWindow, src); added {
+			e.writeSoon()
+		}
 	}
 	e.mu.Unlock()
 	return added
+}
+
+// sendFirst sends a short write at once if the lane is idle, since in memory it
+// then costs less than the start of a batch. The caller holds e.mu.
+func (e *Endpoint) sendFirst(h *wire.Header, src []byte) bool {
+	if e.issued != e.completed || e.queues[wire.ClassWindow].head != nil || e.flying() ||
+		e.credit[wire.ClassWindow] < h.Cost() || !e.sendShort(h, src) {
+		return false
+	}
+	e.credit[wire.ClassWindow] -= h.Cost()
+	e.issued++
+	e.framed = e.issued
+	return true
 }
 
 func (r *Remote) submit(o *op, a Access, dst, src []byte, lazy bool) {

@@ -19,8 +19,8 @@ const (
 	idleGosched = 100 * time.Microsecond
 	busyYield   = 2 * time.Millisecond
 
-	// A yield that takes hogTime gave the core to something that computes. For
-	// hogMemory after that, waiters sleep instead: the kernel favours a thread
+	// Yields that take hogTime one after another gave the core to something that
+	// computes. For hogMemory after that, waiters sleep instead: the kernel favours a thread
 	// that wakes over one that yielded.
 	hogTime   = time.Millisecond
 	hogMemory = 50 * time.Millisecond
@@ -39,6 +39,7 @@ type pacing struct {
 
 	crowded   atomic.Bool  // ranks outnumber cores
 	hoggedAt  atomic.Int64 // a time on clock
+	delayedAt atomic.Int64 // likewise: when the last long yield ended
 	wanted    atomic.Int32 // callers blocked on the progress lock
 	followers atomic.Int32
 	attended  atomic.Bool // a waiter has polled since the background last looked
@@ -71,12 +72,9 @@ func (w *Worker) hogged(now time.Duration) bool {
 }
 
 func (w *Worker) yield(now time.Duration) {
-	before := int64(-1)
-	if !w.crowded.Load() {
-		before = cpu.Displacements()
-	}
 	cpu.Yield()
-	if after := clock(); after-now > hogTime && cpu.Displacements() != before {
+	// One long yield may be a pause of the whole machine, or a rank that starts up.
+	if after := clock(); after-now > hogTime && now-time.Duration(w.delayedAt.Swap(int64(after))) < hogTime {
 		w.hoggedAt.Store(int64(after))
 	}
 }

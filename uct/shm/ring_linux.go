@@ -20,7 +20,7 @@ const (
 
 	// maxPiece is how much is published at once. The reader copies one piece
 	// while the writer copies the next.
-	maxPiece = 16 << 10
+	maxPiece = 8 << 10
 )
 
 var errCorrupt = fmt.Errorf("%w: it corrupted the shared ring", status.ErrPeerFailed)
