@@ -114,6 +114,17 @@ func (r *Remote) header(a Access) wire.Header {
 	return wire.Header{Type: a.Type, Op: uint8(a.Op), Kind: uint8(a.Kind), Target: r.key.Region, Offset: uint64(a.Offset)}
 }
 
+// PutSmall is Do for a small Put to memory that is not mapped, if that takes no
+// waiting and nothing is amiss. Otherwise it reports false.
+func (r *Remote) PutSmall(offset uint, src []byte) bool {
+	n, size := uint(len(src)), uint(r.size)
+	if n-1 >= copyLimit || offset > size || n > size-offset || r.Mapped() || r.dynamic || r.readOnly {
+		return false
+	}
+	h := wire.Header{Type: wire.Put, Length: uint32(n), Target: r.key.Region, Offset: uint64(offset)}
+	return r.addToBatch(&h, src, r.native != nil && len(src) >= r.native.Least())
+}
+
 // addToBatch copies a small write to the outbox, unless it would have to wait. One
 // that could go natively does so, unless it would have to wait for frames before it.
 func (r *Remote) addToBatch(h *wire.Header, src []byte, native bool) bool {

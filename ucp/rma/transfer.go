@@ -73,6 +73,8 @@ func (v *view) put(ctx context.Context, target, offset int, src []byte) error {
 			if kernel.Copy(span(r.Base(), at, len(src)), src); r.Direct() != 0 {
 				return nil
 			}
+		} else if overflow, at := bits.Mul(uint(offset), v.size); overflow == 0 && r.PutSmall(at, src) {
+			return nil
 		}
 	}
 	return v.do(ctx, "put", target, access{wire.Put, offset, 0}, nil, src)

@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// maxTransfer bounds one system call, which the scheduler cannot preempt.
-	maxTransfer = 1 << 20
+	// maxTransfer bounds one system call, which the scheduler cannot preempt. It
+	// takes the largest frame with its header and those around it.
+	maxTransfer = 1<<20 + 64<<10
 
 	// minDirect is the smallest destination worth a read of its own. Below it, a
 	// copy costs less than the extra call for the bytes that follow.
