@@ -19,7 +19,7 @@ type tagSink TagInfo
 
 func (s *tagSink) Received(info engine.Info, _ int) { *s = tagSink(tagInfo(info)) }
 
-// SendTag returns when data may be reused, which for more than 32 KiB is not
+// SendTag returns when data may be reused, which for more than 64 KiB is not
 // before a receive has taken it. Messages to one peer are matched in order. If
 // ctx ends first, the message is delivered whole or not at all.
 func (e *Endpoint) SendTag(ctx context.Context, tag uint64, data []byte) error {

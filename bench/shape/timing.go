@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -44,8 +45,11 @@ func interleave(ctx context.Context, rounds int, least time.Duration, all []*ser
 		s.n = 1
 		s.batch(ctx) // connects, and touches the pages
 	}
+	// A series that follows a sleep of the target starts slowly, so each gets that place as often.
+	order := rand.New(rand.NewPCG(1, 2)) // the same on both ranks
 	for range rounds {
-		for _, s := range all {
+		for _, i := range order.Perm(len(all)) {
+			s := all[i]
 			took := s.batch(ctx)
 			for ; took < least; took = s.batch(ctx) {
 				s.n *= 2

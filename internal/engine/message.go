@@ -11,7 +11,7 @@ import (
 
 // EagerLimit is the size of the largest message that is sent without asking.
 // A larger one is offered, and stays with its sender until a receive pulls it.
-const EagerLimit = 32 << 10
+const EagerLimit = wire.MaxInline
 
 // maxOffer is the most that an offer holds: the message's size, and a key to its bytes.
 const maxOffer = 8 + transport.MaxLoanKey

@@ -38,7 +38,7 @@ const (
 	refundAt = window / 4
 
 	// A chunk is sent eagerly, so it arrives whether or not the peer reads.
-	chunkSize = engine.EagerLimit
+	chunkSize = min(engine.EagerLimit, window/8)
 )
 
 // cost is what a message of n bytes takes from the window.

@@ -29,11 +29,11 @@ func thresholds() []int {
 		8,         // a single word
 		56,        // inline in a shared-memory slot
 		4 << 10,   // copied or lent
-		8 << 10,   // read from TCP in place
-		16 << 10,  // a lock stripe, a piece of a ring, cross-memory copy
-		32 << 10,  // a batch, an eager message
+		8 << 10,   // read from TCP in place, a piece of a ring
+		16 << 10,  // a lock stripe, cross-memory copy
+		32 << 10,  // a batch
 		64 << 10,  // a frame of an atomic or strided operation
-		256 << 10, // a direct copy, a ring
+		256 << 10, // a ring
 		1 << 20,   // a frame of a put or get
 		2 << 20,   // credit is returned
 		8 << 20,   // all the credit
