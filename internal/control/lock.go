@@ -49,21 +49,12 @@ func (b *Block) acquire(exclusive bool, member int, obstacles uint64) bool {
 // Unlock leaves the lock, and reports whether the queue can now move.
 func (b *Block) Unlock(exclusive bool, member int) (vacated bool) {
 	race.Sync()
-	for exclusive {
-		word := b.lock.Load()
-		if word&writerMask != uint64(member+1)<<writerShift || b.lock.CompareAndSwap(word, word&^writerMask) {
-			return word&^writerMask == queuedBit
-		}
+	if exclusive {
+		return b.lock.Add(-(uint64(member+1) << writerShift)) == queuedBit
 	}
 	vacated = b.lock.Add(^uint64(0)) == queuedBit
 	b.members[member].readers.Add(-1)
 	return vacated
-}
-
-// UnlockAlone leaves the lock if member holds it exclusively and nobody waits for it.
-func (b *Block) UnlockAlone(member int) bool {
-	race.Sync()
-	return b.lock.CompareAndSwap(uint64(member+1)<<writerShift, 0)
 }
 
 // Holds reports whether a member holds the lock in that way.

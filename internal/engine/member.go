@@ -61,9 +61,6 @@ func (r *Remote) Lock(ctx context.Context, exclusive, try bool, member int) (boo
 	return err == nil, err
 }
 
-// UnlockAlone leaves an exclusive lock if it is mapped and nobody waits for it.
-func (r *Remote) UnlockAlone(member int) bool { return r.Direct() > 0 && r.control.UnlockAlone(member) }
-
 // Unlock leaves the lock, behind all that has been issued to the region. It
 // never waits, and a Flush after it covers it.
 func (r *Remote) Unlock(exclusive bool, member int) {

@@ -228,6 +228,7 @@ func (c *Channel) pulled(o *op) {
 	case o.failure == nil:
 		m.received(o)
 	case errors.Is(o.failure, wire.ErrWithdrawn):
+		clear(o.dst[:min(m.size, len(o.dst))]) // what was borrowed may have been no part of the message
 		m.dismiss(nil)
 		c.worker.vigil.end()
 		c.repost(o)

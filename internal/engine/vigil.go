@@ -23,6 +23,7 @@ type vigil struct {
 	pattern match.Pattern
 	unit    int
 	dst     []byte
+	reads   uint      // in all vigils, so that short ones too look at the other connections
 	info    Info      // From is set once it has a message
 	staging [256]byte // in place of a buffer on the caller's stack
 }
@@ -63,7 +64,7 @@ func (w *Worker) keepVigil(from *Endpoint) {
 	w.attend()
 	w.rouseSleeper() // or every arrival would wake its thread
 	for reads, moved := 0, false; !moved && reads < vigilReads && w.wanted.Load() == 0; reads++ {
-		if from == nil || reads%vigilTurnEvery == vigilTurnEvery-1 || w.anyUnsent.Load() || w.sweepDue.Load() {
+		if w.vigil.reads++; from == nil || w.vigil.reads%vigilTurnEvery == 0 || w.anyUnsent.Load() || w.sweepDue.Load() {
 			moved = w.turn()
 		} else {
 			moved = from.conn == nil || from.receive()

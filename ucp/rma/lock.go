@@ -133,13 +133,11 @@ func (w *window) lockSlowly(ctx context.Context, target int, kind LockKind, try 
 }
 
 func (v *view) unlock(ctx context.Context, target int) error {
-	if r := v.remote(target); r != nil && r.Direct() != 0 && v.held[target].Load() == heldExclusive {
-		// The lock word says who holds it, so of two calls at once only one succeeds.
-		if cpu.StoreRelease64(&v.held[target], 0); !r.UnlockAlone(v.rank) {
-			v.held[target].Store(heldExclusive)
-		} else if r.Direct() != 0 {
-			return nil // leaving a mapped lock has ordered all before it
-		} else {
+	if r := v.remote(target); r != nil && r.Direct() != 0 {
+		if held := take(&v.held[target]); held != 0 {
+			if r.Unlock(held == heldExclusive, v.rank); r.Direct() != 0 {
+				return nil // leaving a mapped lock has ordered all before it
+			}
 			return v.flushSlowly(ctx, target)
 		}
 	}
