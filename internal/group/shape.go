@@ -48,14 +48,13 @@ func shapeOf(rank int, hosts []uint64, crowded bool) *shape {
 		s.starts = append(s.starts, s.starts[i]+len(ranks))
 	}
 	s.place = slices.Index(s.order, rank)
+	if s.tiered = true; len(residents) > 1 {
+		s.plan = s.climb(2)
+		return s
+	}
 	// Where ranks take turns on a core, each step waits for a turn, so fewer and wider ones win.
-	radix := 2
-	if crowded {
-		radix = 8
-	}
-	if s.plan, s.tiered = s.climb(radix), true; len(residents) == 1 {
-		s.order, s.doubling = nil, doubling(rank, len(hosts))
-	}
+	s.plan = s.climb(8)
+	s.order, s.doubling = nil, doubling(rank, len(hosts))
 	return s
 }
 

@@ -15,13 +15,11 @@ func eachPlacement(check func(hosts []uint64, shapes []*shape)) {
 			for rank := range hosts {
 				hosts[rank], way = uint64(way%3), way/3
 			}
-			for _, crowded := range []bool{false, true} {
-				for rank := range shapes {
-					shapes[rank] = shapeOf(rank, hosts, crowded)
-				}
-				if shapes[0].order != nil {
-					check(hosts, shapes)
-				}
+			for rank := range shapes {
+				shapes[rank] = shapeOf(rank, hosts, true)
+			}
+			if shapes[0].order != nil {
+				check(hosts, shapes)
 			}
 		}
 	}

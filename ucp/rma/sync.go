@@ -90,7 +90,7 @@ func (w *window) fence(ctx context.Context) error {
 		}
 		defer w.group.End()
 		var later *engine.Remote
-		if partner := w.group.FirstPartner(); partner >= 0 {
+		if partner := w.group.FirstPartner(); partner >= 0 && !w.restricted {
 			if r := w.remotes[partner].Load(); r != nil && r.Unflushed() {
 				later = r
 			}
