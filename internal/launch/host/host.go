@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/oriel-hpc/oriel/internal/launch/control"
+	"github.com/oriel-hpc/oriel/internal/report"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -51,6 +52,15 @@ type Config struct {
 	// Grace is how long the ranks of a failed job have to end by themselves
 	// before SIGTERM, and then again before SIGKILL.
 	Grace time.Duration
+
+	// Report has each rank give an account of itself when it closes or aborts,
+	// for Result.Reports.
+	Report bool
+
+	// OnWaits, if set, has ranks record each wait of 100 µs or more, and gets them in
+	// batches, all before Wait returns. Calls come one at a time, and may keep waits.
+	// Those that a rank had no room for are counted in Result.Reports.
+	OnWaits func(rank int, waits []report.Wait)
 }
 
 // A Job is a set of running ranks. Its methods are safe for concurrent use.

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/oriel-hpc/oriel/internal/report"
 )
 
 // Status is how a rank ended.
@@ -52,6 +54,9 @@ type Result struct {
 	// Code is the status for the launcher to exit with. It is the culprit's, or 1
 	// if that rank aborted and has no failing status of its own, or if output was lost.
 	Code int
+
+	// Reports has an entry for each rank, if Config.Report or Config.OnWaits was set.
+	Reports []report.Rank
 }
 
 // crashWindow is how late the news of a crash may be. A peer can learn of it from
