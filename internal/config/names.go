@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/oriel-hpc/oriel/internal/suggest"
 )
 
 // launcherNames are variables that the launcher sets. They are not settings.
@@ -41,36 +43,9 @@ func warnOfUnknown(log *slog.Logger, environ []string) {
 
 // nearest returns the setting's name that is most like name.
 func nearest(name string) string {
-	name = name[:min(len(name), 64)]
-	// Edits count in proportion to length, or a short name would be nearest to
-	// every abbreviation of a long one.
-	best, bestScore := "", 2.0
-	for _, row := range table {
-		score := float64(editDistance(name, row.name)) / float64(max(len(name), len(row.name)))
-		if score < bestScore {
-			best, bestScore = row.name, score
-		}
+	names := make([]string, len(table))
+	for i, row := range table {
+		names[i] = row.name
 	}
-	return best
-}
-
-// editDistance counts the insertions, deletions and replacements from a to b.
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			replace := diagonal
-			if a[i] != b[j] {
-				replace++
-			}
-			diagonal = row[j+1]
-			row[j+1] = min(replace, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
+	return suggest.Nearest(name, names)
 }
