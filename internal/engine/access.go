@@ -62,7 +62,7 @@ func (r *Remote) request(ctx context.Context, a Access, dst, src []byte) error {
 	o := r.endpoint.worker.newOp(false)
 	into, staged := o.destination(dst)
 	r.submit(o, a, into, o.source(src), len(dst) == 0 && len(src) <= copyLimit)
-	err := o.wait(ctx)
+	err := o.wait(ctx, r.endpoint.cause("transfer"))
 	if staged && err == nil {
 		copy(dst, into)
 	}
@@ -79,7 +79,7 @@ func (r *Remote) Start(ctx context.Context, a Access, dst, src []byte) (Request,
 		return Request{}, err
 	}
 	o := r.endpoint.worker.newOp(true)
-	request := o.request(transferRequest)
+	request := o.request(transferRequest, r.endpoint)
 	r.submit(o, a, dst, o.source(src), true)
 	return request.started()
 }

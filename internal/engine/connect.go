@@ -47,7 +47,7 @@ func (e *Endpoint) Dial() {
 
 func (e *Endpoint) awaitUp(ctx context.Context) error {
 	// Other goroutines do the connecting, so there is nothing to poll for.
-	if err := e.worker.park(ctx, func() bool { return e.Up() || e.Err() != nil }, &e.event); err != nil {
+	if err := e.worker.parkFor(ctx, e.cause("connect"), func() bool { return e.Up() || e.Err() != nil }, &e.event); err != nil {
 		return e.Blame(err)
 	}
 	return e.Err()
@@ -140,7 +140,8 @@ func (e *Endpoint) tryRoutes(ctx context.Context, address *wire.Address) error {
 	for _, t := range w.context.transports {
 		i := address.Route(t.Name())
 		if i < 0 {
-			failure.add(t.Name(), errors.New("the peer does not offer it"))
+			failure.add(t.Name(), errNotOffered)
+			e.passOver(t.Name(), errNotOffered)
 			continue
 		}
 		socket, err := redial(ctx, func() (net.Conn, error) { return t.Dial(ctx, address.Routes[i].Address, greet) })
@@ -152,11 +153,29 @@ func (e *Endpoint) tryRoutes(ctx context.Context, address *wire.Address) error {
 		}
 		failure.kind = status.ErrPeerFailed
 		failure.add(t.Name(), err)
+		e.passOver(t.Name(), err)
 	}
 	for _, u := range w.context.unavailable {
 		failure.add(u.Name, errors.New(u.Err.Error()))
 	}
 	return failure
+}
+
+var errNotOffered = errors.New("the peer does not offer it")
+
+// passOver keeps the latest reason that a transport did not reach e's peer.
+func (e *Endpoint) passOver(name string, err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.passed = append(slices.DeleteFunc(e.passed, func(u Unavailable) bool { return u.Name == name }), Unavailable{name, err})
+}
+
+// PassedOver lists the transports that this end tried in vain. An end that was
+// dialed may have tried none.
+func (e *Endpoint) PassedOver() []Unavailable {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.Clone(e.passed)
 }
 
 func (w *Worker) terms(secret []byte) handshake.Terms {

@@ -35,11 +35,12 @@ type Endpoint struct {
 	traits transport.Traits
 	lender transport.Lender // conn, if it is one; it stays after the end
 
-	in      inbox // under the progress lock
-	hungUp  bool  // under the progress lock: the peer ended the connection
-	cutOff  bool  // likewise: a read failed
-	heard   bool  // likewise: it has sent something
-	ledgers [wire.Classes]ledger
+	in       inbox  // under the progress lock
+	hungUp   bool   // under the progress lock: the peer ended the connection
+	cutOff   bool   // likewise: a read failed
+	heard    bool   // likewise: it has sent something
+	received uint64 // likewise: bytes of the stream
+	ledgers  [wire.Classes]ledger
 
 	mu sync.Mutex
 	sender
@@ -47,6 +48,9 @@ type Endpoint struct {
 	awaited int  // callers that are connecting it through a door
 	claimed bool // a socket has been chosen for it
 	remotes map[*Remote]struct{}
+	passed  []Unavailable
+
+	path transport.Path // under the progress lock: as last seen
 }
 
 func newEndpoint(w *Worker, peer wire.Peer, number uint32) *Endpoint {
@@ -157,6 +161,7 @@ func (e *Endpoint) end(err error) {
 
 	if conn != nil {
 		w.unwatch(e)
+		e.gauge(conn)
 		if closeErr := conn.Close(); closeErr != nil {
 			w.context.settings.Log.Warn("closing a connection", "peer", e.peer.Rank, "error", closeErr)
 		}
@@ -181,6 +186,7 @@ func (e *Endpoint) end(err error) {
 	if e.rank < 0 && e != w.self {
 		// A rank stays failed, but any other peer may connect again.
 		e.closeRemotes()
+		e.retire()
 		w.mu.Lock()
 		delete(w.endpoints, e.peer)
 		w.mu.Unlock()
@@ -231,14 +237,14 @@ func (w *Worker) part(ctx context.Context, endpoints []*Endpoint) error {
 	}
 	var errs []error
 	for _, e := range endpoints {
-		if err := w.Await(ctx, e.drained, &e.event); err != nil {
+		if err := w.Await(ctx, e.cause("disconnect"), e.drained, &e.event); err != nil {
 			errs = append(errs, e.Blame(err))
 		}
 	}
 	lingering, cancel := context.WithTimeout(ctx, linger)
 	defer cancel()
 	for _, e := range endpoints {
-		_ = w.Await(lingering, func() bool { return !e.Up() }, &e.event)
+		_ = w.Await(lingering, e.cause("disconnect"), func() bool { return !e.Up() }, &e.event)
 		w.lock()
 		e.end(e.Blame(errEndpointClosed))
 		w.unlock()

@@ -28,7 +28,7 @@ func (c *Channel) Exchange(ctx context.Context, env Envelope, src []byte, want R
 		c.worker.unlock()
 		return info, err
 	}
-	if sendErr := o.release(o.wait(ctx)); sendErr != nil {
+	if sendErr := o.release(o.wait(ctx, c.cause("send", env.To))); sendErr != nil {
 		return info, sendErr
 	}
 	return info, err

@@ -41,7 +41,7 @@ func (r *Remote) StartFlush() Flushing {
 // everyone. If any write to the region has failed, that is its error.
 func (f Flushing) Wait(ctx context.Context) error {
 	if f.op != nil {
-		if err := f.op.release(f.op.wait(ctx)); err != nil {
+		if err := f.op.release(f.op.wait(ctx, f.remote.endpoint.cause("flush"))); err != nil {
 			return err
 		}
 	}
@@ -68,7 +68,7 @@ func (e *Endpoint) beginFlush() *op {
 
 func (e *Endpoint) endFlush(ctx context.Context, o *op) (err error) {
 	if o != nil {
-		err = o.release(o.wait(ctx))
+		err = o.release(o.wait(ctx, e.cause("flush")))
 	}
 	Order()
 	e.mu.Lock()

@@ -78,7 +78,7 @@ func newBusy(t *testing.T) *busy {
 	b.receive(b.worker.user, Receive{Tag: postedTag, Mode: TakeIfFits}, 8)
 	b.receive(b.worker.user, Receive{Tag: postedTag, Unit: 8}, 64)
 	b.receive(b.collective, Receive{Tag: postedTag}, 64)
-	require.NoError(t, b.collective.Enter())
+	require.NoError(t, b.collective.Enter("barrier"))
 	return b
 }
 

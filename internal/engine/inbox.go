@@ -51,6 +51,7 @@ func (e *Endpoint) receive() bool {
 		return false
 	}
 	e.in.silent, e.heard = 0, true
+	e.received += uint64(len(b))
 	err = e.feed(b)
 	if e.writeAnswers(); err == nil && e.in.answerBytes > 2*maxAnswers {
 		err = broke(fault.Invalid("it asks and never reads")) // by frames that need no credit

@@ -54,7 +54,7 @@ func (r *Remote) Lock(ctx context.Context, exclusive, try bool, member int) (boo
 		o.head.Type = wire.TryLock
 	}
 	r.endpoint.submit(o, false)
-	err := o.release(o.wait(ctx))
+	err := o.release(o.wait(ctx, r.endpoint.cause("lock")))
 	if errors.Is(err, wire.ErrBusy) {
 		return false, nil
 	}

@@ -44,7 +44,7 @@ func (c *Channel) Send(ctx context.Context, env Envelope, parts ...[]byte) error
 		o.parts = append(o.parts, o.source(part))
 	}
 	c.submit(o, &env)
-	return o.release(o.wait(ctx))
+	return o.release(o.wait(ctx, c.cause("send", env.To)))
 }
 
 // SendAsync starts a Send.
@@ -60,7 +60,7 @@ func (c *Channel) SendAsync(ctx context.Context, env Envelope, parts ...[]byte) 
 	}
 	o := c.worker.newOp(true)
 	o.parts = append(o.parts, parts...)
-	r := o.request(transferRequest)
+	r := o.request(sendRequest, env.To)
 	c.submit(o, &env)
 	return r.started()
 }
@@ -199,6 +199,9 @@ func (e *Endpoint) newMessage(c *Channel, h *wire.Header, data []byte, size int)
 func (e *Endpoint) pull(o *op, m *message) {
 	n := min(m.size, len(o.dst))
 	if len(m.data) > 0 && n > 1 && e.lender != nil && e.lender.Borrow(m.data, 1, o.dst[1:n]) {
+		e.mu.Lock()
+		e.fetched += uint64(n - 1)
+		e.mu.Unlock()
 		n = 1
 	}
 	o.message = m

@@ -80,6 +80,11 @@ func (e *Endpoint) emitNative(o *op) bool {
 		return false
 	}
 	e.moved, o.left, o.head.Offset = e.moved+n, o.left-n, o.head.Offset+uint64(n)
+	if o.head.Type == wire.Get {
+		e.fetched += uint64(n)
+	} else {
+		e.sent += uint64(n)
+	}
 	var f flight
 	if o.left == 0 {
 		f.sequence = o.sequence

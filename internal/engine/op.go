@@ -179,9 +179,9 @@ func (o *op) destination(dst []byte) (b []byte, staged bool) {
 
 // wait returns a blocking op's result. If ctx ends first, it lets go of the
 // caller's buffers and fails the op.
-func (o *op) wait(ctx context.Context) error {
+func (o *op) wait(ctx context.Context, cause Cause) error {
 	w := o.worker
-	if err := w.Await(ctx, o.done, &o.event); err != nil {
+	if err := w.Await(ctx, cause, o.done, &o.event); err != nil {
 		w.lock()
 		o.abandon(err)
 		w.unlock()

@@ -46,7 +46,7 @@ func (c *Channel) Recv(ctx context.Context, want Receive, buf []byte) (Info, err
 	o := c.worker.newOp(false)
 	dst, staged := o.destination(buf)
 	c.start(o, &want, dst)
-	err := o.wait(ctx)
+	err := o.wait(ctx, c.cause("receive", want.From))
 	info := o.info
 	if staged && !o.declines(info.Length) {
 		copy(buf, dst[:min(len(dst), info.Length)])
@@ -58,7 +58,7 @@ func (c *Channel) Recv(ctx context.Context, want Receive, buf []byte) (Info, err
 func (c *Channel) RecvAsync(want Receive, buf []byte, sink Sink) Request {
 	o := c.worker.newOp(true)
 	o.sink = sink
-	r := o.request(receiveRequest)
+	r := o.request(receiveRequest, want.From)
 	c.start(o, &want, buf)
 	return r
 }

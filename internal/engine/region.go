@@ -133,9 +133,9 @@ func (r *Region) Key() wire.Key { return r.key }
 func (r *Region) Count(c control.Counter, member int) uint64 { return r.control.Count(c, member) }
 
 // Await waits for a condition on the counters or on the health of the members.
-func (r *Region) Await(ctx context.Context, done func() bool) error {
+func (r *Region) Await(ctx context.Context, cause Cause, done func() bool) error {
 	finished := false
-	err := r.worker.Await(ctx, func() bool {
+	err := r.worker.Await(ctx, cause, func() bool {
 		finished = done()
 		return finished || r.closed.Load() || r.worker.Err() != nil
 	}, &r.event)

@@ -99,7 +99,7 @@ func (r *Remote) open() error {
 	o.head = wire.Header{Type: wire.Open, Target: r.key.Region, Offset: r.key.Nonce}
 	o.replied, o.dst = true, make([]byte, wire.MaxGrant)
 	e.submit(o, false)
-	if err := o.wait(ctx); err != nil {
+	if err := o.wait(ctx, Cause{}); err != nil { // a caller waits in Ready
 		return err
 	}
 	g, err := wire.ParseGrant(o.dst[:o.got])
@@ -174,7 +174,7 @@ func (r *Remote) finishOpen(err error) {
 // Ready waits until r is open, and reports whether it can be used.
 func (r *Remote) Ready(ctx context.Context) error {
 	if !r.opened.Load() {
-		if err := r.endpoint.worker.park(ctx, r.opened.Load, &r.event); err != nil {
+		if err := r.endpoint.worker.parkFor(ctx, r.endpoint.cause("open region"), r.opened.Load, &r.event); err != nil {
 			return r.endpoint.Blame(err)
 		}
 	}

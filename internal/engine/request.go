@@ -15,21 +15,29 @@ type Request struct {
 	began  uint64
 	worker *Worker
 	kind   requestKind
+	peer   int32 // the rank that it waits for, or -1
 }
 
 type requestKind uint8
 
 const (
 	transferRequest requestKind = iota
+	sendRequest
 	receiveRequest
 	collectiveRequest
 )
 
+var requestNames = [...]string{
+	transferRequest: "transfer", sendRequest: "send", receiveRequest: "receive", collectiveRequest: "async collective",
+}
+
 // request must be called before o is submitted.
-func (o *op) request(kind requestKind) Request { return Request{o, o.began, o.worker, kind} }
+func (o *op) request(kind requestKind, peer *Endpoint) Request {
+	return Request{o, o.began, o.worker, kind, int32(rankOf(peer))}
+}
 
 // NewCollective returns a request that is done when its Finish is called.
-func (w *Worker) NewCollective() Request { return w.newOp(true).request(collectiveRequest) }
+func (w *Worker) NewCollective() Request { return w.newOp(true).request(collectiveRequest, nil) }
 
 // Finish gives a collective its result, once.
 func (r Request) Finish(err error) { r.op.complete(err) }
@@ -45,9 +53,12 @@ func (r Request) result() error {
 }
 
 // Wait returns the result. If ctx ends first, the request stays under way.
-func (r Request) Wait(ctx context.Context) error {
+func (r Request) Wait(ctx context.Context) error { return r.WaitOn(ctx, nil) }
+
+// WaitOn is Wait for a step of the collective that is under way on c, unless that is nil.
+func (r Request) WaitOn(ctx context.Context, c *Channel) error {
 	if !r.finished() {
-		if err := r.worker.Await(ctx, r.finished, &r.op.event); err != nil {
+		if err := r.worker.Await(ctx, Cause{requestNames[r.kind], int(r.peer), c}, r.finished, &r.op.event); err != nil {
 			return err
 		}
 	}
@@ -72,7 +83,7 @@ func WaitAny(ctx context.Context, n int, request func(int) Request) (int, error)
 			events = append(events, &request(i).op.event)
 		}
 		// Any other worker's requests are left to its background.
-		if err := request(0).worker.Await(ctx, finished, events...); err != nil {
+		if err := request(0).worker.Await(ctx, Cause{What: "any request", Peer: -1}, finished, events...); err != nil {
 			return -1, err
 		}
 	}
@@ -133,7 +144,7 @@ func (e *Endpoint) AwaitRoom(ctx context.Context, class wire.Class) error {
 		return nil
 	}
 	limit /= 2
-	return e.Blame(e.worker.Await(ctx, room, &e.event))
+	return e.Blame(e.worker.Await(ctx, e.cause("room to send"), room, &e.event))
 }
 
 // started is what an Async call returns: the error itself, if r was refused.

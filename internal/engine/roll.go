@@ -22,6 +22,8 @@ type roll struct {
 	breakAt  atomic.Uint64 // the first collective that another rank has given up, or 0
 	breakErr uatomic.Error
 
+	collective string // the name of the one under way, which owns this
+
 	// These are under the progress lock.
 	members []int
 	doom    *time.Timer
@@ -39,7 +41,8 @@ func (c *Channel) Enrol(members []int) {
 }
 
 // Enter begins a collective, unless another rank has given it up.
-func (c *Channel) Enter() error {
+func (c *Channel) Enter(name string) error {
+	c.collective = name
 	if n, at := c.entered.Add(1), c.breakAt.Load(); at != 0 && n >= at {
 		c.Break(c.breakErr.Load())
 		return c.Err()
@@ -108,7 +111,7 @@ func (w *Worker) CallRoll(ctx context.Context, ranks []Envelope) []uint64 {
 	}
 	progress := make([]uint64, len(ranks))
 	for i, o := range ops {
-		if err := o.wait(ctx); err == nil {
+		if err := o.wait(ctx, ranks[i].To.cause("roll call")); err == nil {
 			progress[i] = binary.LittleEndian.Uint64(o.dst)
 			_ = o.release(nil)
 		} else if ranks[i].To.Err() != nil || errors.Is(err, status.ErrClosed) {

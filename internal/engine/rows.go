@@ -21,7 +21,7 @@ func (r *Remote) DoRows(ctx context.Context, a Access, shape *layout.Shape, offs
 	// A staged buffer starts as a copy even for a Get, which leaves the gaps alone.
 	stable := o.source(buf)
 	r.submitRows(o, a, shape, offsets, stable)
-	err := o.wait(ctx)
+	err := o.wait(ctx, r.endpoint.cause("transfer"))
 	if err == nil && a.Type == wire.Get && &stable[0] != &buf[0] {
 		copy(buf, stable)
 	}
@@ -37,7 +37,7 @@ func (r *Remote) StartRows(ctx context.Context, a Access, shape *layout.Shape, o
 		return Request{}, err
 	}
 	o := r.endpoint.worker.newOp(true)
-	request := o.request(transferRequest)
+	request := o.request(transferRequest, r.endpoint)
 	r.submitRows(o, a, shape, offsets, buf)
 	return request.started()
 }

@@ -27,6 +27,7 @@ type sender struct {
 	slots  []*op                   // requests that await replies, by ID less one
 	free   []uint32                // IDs of empty slots
 
+	sent, fetched     uint64 // bytes; fetched ones were read past the stream
 	issued, completed uint64 // sequence numbers on the lane
 	fault             error  // a failed write that Flush has yet to report
 	flushing          int
@@ -110,7 +111,11 @@ func (e *Endpoint) sendShort(h *wire.Header, payload []byte) bool {
 		copy(e.tail[:], payload)
 	}
 	x, y, z := h.Words()
-	return e.short.SendShort(x, y, z, &e.tail, len(payload))
+	if !e.short.SendShort(x, y, z, &e.tail, len(payload)) {
+		return false
+	}
+	e.sent += uint64(wire.HeaderSize + len(payload))
+	return true
 }
 
 // tell sends a frame that needs no credit, at once.
@@ -140,7 +145,7 @@ func (e *Endpoint) ask(o *op) error {
 func (e *Endpoint) notify(h wire.Header) (Request, bool) {
 	o := e.worker.newOp(true)
 	o.head = h
-	notice := o.request(transferRequest)
+	notice := o.request(transferRequest, e)
 	if e.ask(o) != nil {
 		return Request{}, false
 	}
@@ -275,6 +280,7 @@ func (e *Endpoint) write() bool {
 	n := 0
 	if e.writeErr == nil {
 		n, e.writeErr = e.conn.Send(e.out.unsent())
+		e.sent += uint64(n)
 		full := e.out.length >= highWater
 		if e.out.sent(n, e.repaid); full {
 			e.emitAll()

@@ -71,12 +71,15 @@ func (w *Worker) hogged(now time.Duration) bool {
 	return now-time.Duration(w.hoggedAt.Load()) < hogMemory
 }
 
-func (w *Worker) yield(now time.Duration) {
+// yield returns the time afterwards.
+func (w *Worker) yield(now time.Duration) time.Duration {
 	cpu.Yield()
+	after := clock()
 	// One long yield may be a pause of the whole machine, or a rank that starts up.
-	if after := clock(); after-now > hogTime && now-time.Duration(w.delayedAt.Swap(int64(after))) < hogTime {
+	if after-now > hogTime && now-time.Duration(w.delayedAt.Swap(int64(after))) < hogTime {
 		w.hoggedAt.Store(int64(after))
 	}
+	return after
 }
 
 // spins reports whether a waiter may poll for a while with no thought for others.
@@ -95,15 +98,25 @@ func (w *Worker) takeWoke() bool { return w.woke.Load() && w.woke.Swap(false) }
 // Await returns nil once done reports true, or ctx's error. It polls for a
 // short time and then sleeps, so whatever makes done true must signal one of
 // the events. Done may run under the progress lock.
-func (w *Worker) Await(ctx context.Context, done func() bool, events ...*Event) error {
+func (w *Worker) Await(ctx context.Context, cause Cause, done func() bool, events ...*Event) error {
 	if done() {
 		return nil
 	}
-	for s := (spin{}); !s.spent; {
+	var (
+		s      spin
+		listed int // its place among the current waits, once it is long or sleeps
+	)
+	for !s.spent {
 		if w.tryLock() {
 			finished := w.lead(&s, done)
+			if finished && s.first != 0 && listed == 0 {
+				w.waits.endPolled(&cause, &s)
+			}
 			w.unlock()
 			if finished {
+				if listed != 0 {
+					w.waits.end(listed)
+				}
 				return nil
 			}
 			if s.spent {
@@ -112,31 +125,42 @@ func (w *Worker) Await(ctx context.Context, done func() bool, events ...*Event) 
 		} else {
 			s.look(w, clock())
 		}
+		if listed == 0 && (s.spent || s.last-s.first >= longWait) {
+			listed = w.waits.begin(&cause, s.first)
+		}
 		if !s.spent {
 			w.followers.Add(1)
 			runtime.Gosched()
 			w.followers.Add(-1)
 		}
 		if done() {
+			w.waits.endAway(listed, &cause, &s)
 			return nil
 		}
 		if err := ctx.Err(); err != nil {
+			w.waits.endAway(listed, &cause, &s)
 			return err
 		}
 	}
-	return w.park(ctx, done, events...)
+	err := w.park(ctx, done, events...)
+	w.waits.end(listed)
+	return err
 }
 
 // A spin is the state of one wait while it polls.
 type spin struct {
-	idleSince time.Duration
-	moved     bool // since the last look
-	spent     bool
+	first, last time.Duration // its looks at the clock
+	idleSince   time.Duration
+	moved       bool // since the last look
+	spent       bool
 }
 
 // look returns how long the wait has been in vain. A lone waiter counts any
 // traffic as its own, which keeps it serving a busy origin at full speed.
 func (s *spin) look(w *Worker, now time.Duration) time.Duration {
+	if s.last = now; s.first == 0 {
+		s.first = now
+	}
 	if s.idleSince == 0 || s.moved && w.followers.Load() == 0 {
 		s.idleSince = now
 	}
@@ -173,7 +197,7 @@ func (w *Worker) lead(s *spin, done func() bool) bool {
 			if w.hogged(now) {
 				s.spent = s.spent || idle > idleYield || crowded
 			} else {
-				w.yield(now)
+				s.last = w.yield(now)
 			}
 		}
 		if s.spent || w.sharesP || w.followers.Load() > 0 ||

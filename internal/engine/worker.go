@@ -15,6 +15,7 @@ import (
 
 	"github.com/oriel-hpc/oriel/internal/modecheck"
 	"github.com/oriel-hpc/oriel/internal/poller"
+	"github.com/oriel-hpc/oriel/internal/report"
 	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/internal/wire"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -73,6 +74,7 @@ type Worker struct {
 	failures []*Endpoint // of ranks, in the order learned
 	lastID   uint32
 	scratch  []byte
+	departed []report.Traffic // of the endpoints that have been forgotten
 
 	pacing
 	listening
@@ -83,6 +85,8 @@ type Worker struct {
 	numbered  uint32
 	unsent    []*Endpoint // those that have something to write
 	anyUnsent atomic.Bool
+
+	waits waitLog
 }
 
 var errWorkerClosed = fmt.Errorf("%w: the worker has been closed", status.ErrClosed)

@@ -41,7 +41,7 @@ const failureRoom = 5 + wire.MaxText
 // agree returns the merge of all payloads, of at most room bytes, which is
 // valid until the next collective. A rank that brings a failure fails them all.
 func (g *Group) agree(ctx context.Context, call *Call, failure error, payload []byte, how merge, room int) ([]byte, error) {
-	if err := g.channel.Enter(); err != nil {
+	if err := g.channel.Enter(call.Kind.String()); err != nil {
 		return nil, g.giveUp(err)
 	}
 	if g.unsurveyed {

@@ -60,7 +60,7 @@ func (g *Group) launch(ctx context.Context, to int, out []byte, from int, in []b
 
 // arrive waits for the piece that f brings in.
 func (g *Group) arrive(ctx context.Context, f *flight) error {
-	if err := f.receiving.Wait(ctx); err != nil {
+	if err := f.receiving.WaitOn(ctx, g.channel); err != nil {
 		return g.breakOn(g.Endpoint(f.from).Blame(err))
 	}
 	if f.receiving = (engine.Request{}); f.got != f.want {
@@ -73,7 +73,7 @@ func (g *Group) arrive(ctx context.Context, f *flight) error {
 func (g *Group) land(ctx context.Context, f *flight) error {
 	err := g.arrive(ctx, f)
 	if err == nil {
-		err = g.breakOn(f.sending.Wait(ctx))
+		err = g.breakOn(f.sending.WaitOn(ctx, g.channel))
 		f.sending = engine.Request{}
 	}
 	return err

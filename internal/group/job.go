@@ -53,6 +53,7 @@ func Join(ctx context.Context, launcher launch.Job, c *engine.Context) (_ *Group
 	if err != nil {
 		return nil, err
 	}
+	launch.Describe(launcher, j.worker)
 	members := make([]int, id.Size)
 	for rank := range members {
 		members[rank] = rank

@@ -111,7 +111,7 @@ func (g *Group) awaitQueue(ctx context.Context) error {
 		case <-ctx.Done():
 			g.channel.Break(ctx.Err())
 			if <-drained; g.gaveUp == nil && !errors.Is(g.channel.Err(), errLeft) {
-				_ = g.channel.Enter() // no collective was under way, so it is the next that is given up
+				_ = g.channel.Enter("") // no collective was under way, so it is the next that is given up
 				return g.giveUp(ctx.Err())
 			}
 		}

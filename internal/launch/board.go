@@ -46,8 +46,8 @@ type charter struct {
 	Check         []byte // shows whether a rank has rank 0's key
 }
 
-// A report says whether a run of ranks can start.
-type report struct {
+// A ballot says whether a run of ranks can start.
+type ballot struct {
 	Job    uint64   `json:",omitempty"` // from the charter that its author read
 	Failed bool     `json:",omitempty"`
 	Rank   int      `json:",omitempty"`
@@ -55,7 +55,7 @@ type report struct {
 	Nonces []uint64 `json:",omitempty"` // in round 0 the rank's own, and in round 1 all that it read
 }
 
-func decode[T charter | report](data []byte) (v T, err error) {
+func decode[T charter | ballot](data []byte) (v T, err error) {
 	if err := json.Unmarshal(data, &v); err != nil {
 		return v, fault.Invalid("a value from the launcher or the store is not what a rank put: %v", err)
 	}
@@ -147,12 +147,12 @@ func (j *boardJob) readCharter(ctx context.Context, key []byte) error {
 	}
 }
 
-func put[T charter | report](ctx context.Context, b board, key string, v T) error {
+func put[T charter | ballot](ctx context.Context, b board, key string, v T) error {
 	data, _ := json.Marshal(v) // these types always encode
 	return b.put(ctx, key, data)
 }
 
-func get[T charter | report](ctx context.Context, b board, owner int, key string) (v T, err error) {
+func get[T charter | ballot](ctx context.Context, b board, owner int, key string) (v T, err error) {
 	data, err := b.get(ctx, owner, key)
 	if err != nil {
 		return v, err
@@ -163,9 +163,9 @@ func get[T charter | report](ctx context.Context, b board, owner int, key string
 func addressKey(rank int) string       { return fmt.Sprintf("oriel-address-%d", rank) }
 func reportKey(round, rank int) string { return fmt.Sprintf("oriel-report-%d-%d", round, rank) }
 
-// vote gives every rank the report of the lowest one that failed, if any did.
+// vote gives every rank the ballot of the lowest one that failed, if any did.
 // Reports go up a tree, so that no rank reads them all.
-func (j *boardJob) vote(ctx context.Context, mine report) (verdict report, err error) {
+func (j *boardJob) vote(ctx context.Context, mine ballot) (verdict ballot, err error) {
 	rank, nonce, round := j.id.Rank, random64(), 0
 	mine.Job, mine.Nonces = j.id.Job, []uint64{nonce}
 	for stride := 1; ; stride, round = stride*fanIn, round+1 {
@@ -186,12 +186,12 @@ func (j *boardJob) vote(ctx context.Context, mine report) (verdict report, err e
 			}
 		}
 	}
-	if verdict, err = get[report](ctx, j.board, 0, reportKey(round, 0)); err != nil {
+	if verdict, err = get[ballot](ctx, j.board, 0, reportKey(round, 0)); err != nil {
 		return verdict, err
 	}
 	echo := verdict
 	if leader := rank - rank%fanIn; round > 1 {
-		if echo, err = get[report](ctx, j.board, leader, reportKey(1, leader)); err != nil {
+		if echo, err = get[ballot](ctx, j.board, leader, reportKey(1, leader)); err != nil {
 			return verdict, err
 		}
 	}
@@ -201,12 +201,12 @@ func (j *boardJob) vote(ctx context.Context, mine report) (verdict report, err e
 	return verdict, nil
 }
 
-func (j *boardJob) gather(ctx context.Context, sum report, round, stride int) (report, error) {
+func (j *boardJob) gather(ctx context.Context, sum ballot, round, stride int) (ballot, error) {
 	if round > 0 {
 		sum.Nonces = nil
 	}
 	for from := j.id.Rank + stride; from < min(j.id.Rank+stride*fanIn, j.id.Size); from += stride {
-		r, err := get[report](ctx, j.board, from, reportKey(round, from))
+		r, err := get[ballot](ctx, j.board, from, reportKey(round, from))
 		if err != nil {
 			return sum, err
 		}
@@ -237,10 +237,10 @@ func (j *boardJob) Publish(ctx context.Context, address []byte, _ time.Duration)
 	if again {
 		return fault.In(op, fault.Invalid("this rank has already published an address, or aborted"))
 	}
-	var verdict report
+	var verdict ballot
 	err := j.joining(ctx, func(ctx context.Context) (err error) {
 		if err = j.board.put(ctx, addressKey(j.id.Rank), address); err == nil {
-			verdict, err = j.vote(ctx, report{})
+			verdict, err = j.vote(ctx, ballot{})
 		}
 		return err
 	})
@@ -257,7 +257,7 @@ func (j *boardJob) Publish(ctx context.Context, address []byte, _ time.Duration)
 	return fault.In(op, err)
 }
 
-func abortedBy(r report) error {
+func abortedBy(r ballot) error {
 	return fault.Rank(r.Rank, "aborted the job: %s", control.Clip(r.Cause))
 }
 
@@ -307,7 +307,7 @@ func (j *boardJob) linger(ctx context.Context) {
 	if j.owed != "" {
 		ctx, cancel := context.WithTimeout(ctx, j.settings.PeerTimeout)
 		defer cancel()
-		if _, err := j.vote(ctx, report{Failed: true, Rank: j.id.Rank, Cause: j.owed}); err == nil {
+		if _, err := j.vote(ctx, ballot{Failed: true, Rank: j.id.Rank, Cause: j.owed}); err == nil {
 			j.owed = ""
 		}
 	}

@@ -290,7 +290,7 @@ func FuzzBoardValues(f *testing.F) {
 		if _, err := decode[charter](data); err != nil {
 			require.ErrorIs(t, err, status.ErrInvalid)
 		}
-		if _, err := decode[report](data); err != nil {
+		if _, err := decode[ballot](data); err != nil {
 			require.ErrorIs(t, err, status.ErrInvalid)
 		}
 	})

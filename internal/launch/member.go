@@ -11,6 +11,7 @@ import (
 
 	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/launch/control"
+	"github.com/oriel-hpc/oriel/internal/report"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -18,7 +19,8 @@ import (
 //
 // It writes from the caller's goroutine, so that an Abort or Close is on its way
 // even if the process exits next. All that it can have outstanding fits in a
-// socket's buffer, so a stopped launcher does not block those writes.
+// socket's buffer, so a stopped launcher does not block those writes. The
+// exception is recorded waits, which a launcher that asks for them must read.
 type member struct {
 	id     Identity
 	conn   net.Conn
@@ -43,6 +45,8 @@ type member struct {
 	watchMu sync.Mutex // held while notify runs, to keep notices in order
 	notify  func(Notice)
 	backlog []Notice
+
+	teller
 }
 
 type fetch struct {
@@ -81,6 +85,7 @@ func greet(ctx context.Context, conn net.Conn, remote bool) (*member, error) {
 		slots:   make(chan struct{}, control.MaxFetches),
 		fetches: make(map[int]*fetch),
 	}
+	m.detail, m.joined = msg.Detail, report.Now()
 	go m.read(in)
 	return m, nil
 }
@@ -97,6 +102,7 @@ func (m *member) Publish(ctx context.Context, address []byte, patience time.Dura
 	case m.published.Swap(true):
 		err = fmt.Errorf("%w: this rank has already published one", status.ErrInvalid)
 	default:
+		m.waitsFrom.Store(report.Now())
 		m.send(&control.Message{Kind: control.Publish, Data: address, Patience: patience})
 		if err = m.await(ctx, m.settled); err == nil {
 			return m.outcome
@@ -161,16 +167,21 @@ func (m *member) Watch(notify func(Notice)) {
 }
 
 func (m *member) Abort(cause string) {
-	m.abort.Do(func() { m.send(&control.Message{Kind: control.Abort, Cause: control.Clip(cause)}) })
+	m.abort.Do(func() {
+		m.send(&control.Message{Kind: control.Abort, Cause: control.Clip(cause)})
+		m.volunteer()
+	})
 }
 
 // Close waits for a call of notify that is under way, so notify must not call it.
 func (m *member) Close() error {
 	m.leave.Do(func() {
 		m.closed.Store(true)
+		m.volunteer()
 		m.send(&control.Message{Kind: control.Leave})
 		_ = m.conn.Close()
 		<-m.done
+		m.recorder.Wait()
 		if m.served != nil {
 			<-m.served
 		}
@@ -240,7 +251,10 @@ func (m *member) handle(msg *control.Message) {
 		m.settle(nil)
 	case control.Failed:
 		m.settle(&status.Error{Op: "start job", Rank: msg.Rank, Err: fmt.Errorf("%w: %s", status.ErrPeerFailed, msg.Cause)})
+	case control.Ask:
+		m.tell(control.Answer)
 	case control.Aborted, control.Ended:
+		m.trouble.Do(m.volunteer)
 		m.deliver(Notice{Rank: msg.Rank, Aborted: msg.Kind == control.Aborted, Cause: msg.Cause})
 		if m.remote && msg.Kind == control.Aborted && isClosed(m.settled) {
 			m.spent = true

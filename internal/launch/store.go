@@ -80,7 +80,7 @@ func (b *storeBoard) fence(context.Context) error { return nil }
 // awaitAbort asks again after an error, since a store may limit how long one Get waits.
 func (b *storeBoard) awaitAbort() {
 	for b.life.Err() == nil {
-		if r, err := get[report](b.life, b, 0, abortKey); err == nil && r.Rank >= 0 && r.Rank < b.Size {
+		if r, err := get[ballot](b.life, b, 0, abortKey); err == nil && r.Rank >= 0 && r.Rank < b.Size {
 			b.end(abortedBy(r))
 			b.mu.Lock()
 			defer b.mu.Unlock()
@@ -111,7 +111,7 @@ func (b *storeBoard) abort(cause string) {
 	}
 	ctx, cancel := context.WithTimeout(b.life, min(b.patience, abortGrace))
 	defer cancel()
-	_ = put(ctx, b, abortKey, report{Failed: true, Rank: b.Rank, Cause: cause}) // there is no other way to try
+	_ = put(ctx, b, abortKey, ballot{Failed: true, Rank: b.Rank, Cause: cause}) // there is no other way to try
 }
 
 func (b *storeBoard) failStart(cause string) bool {

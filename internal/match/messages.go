@@ -136,3 +136,6 @@ func (q *Messages[T]) All() iter.Seq[*Message[T]] {
 		}
 	}
 }
+
+// Len is how many messages wait.
+func (q *Messages[T]) Len() int { return q.length }

@@ -2,7 +2,11 @@
 // waits, and puts it into words.
 package report
 
-import "time"
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 // A Wait is a stretch of time that a rank spent in a call that could not go on.
 type Wait struct {
@@ -22,7 +26,7 @@ type Rank struct {
 	State   State
 	Elapsed time.Duration // since it joined the job
 	Traffic []Traffic
-	Waited  []Total
+	Waited  Totals
 	Waiting []Wait // now, the oldest first
 	Dropped uint64 // recorded waits that never reached the launcher
 }
@@ -42,6 +46,7 @@ const (
 type Traffic struct {
 	Peer           int // the job's rank, or -1 for all others on this transport
 	Transport      string
+	Ended          bool
 	Sent, Received uint64 // bytes
 	Queued         int    // operations that wait to be sent or answered
 	RoundTrip      time.Duration
@@ -53,4 +58,11 @@ type Total struct {
 	What          string
 	Count         uint64
 	Time, Longest time.Duration
+}
+
+// Now reads the clock of a Wait.
+func Now() int64 {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // every system has this clock
+	return now.Nano()
 }

@@ -9,6 +9,7 @@ package transport
 import (
 	"context"
 	"net"
+	"time"
 
 	"github.com/oriel-hpc/oriel/internal/segment"
 )
@@ -139,4 +140,16 @@ type Mapper interface {
 	// Claim takes a segment whose Share has returned. Each token is claimed
 	// once, and the caller closes the descriptor.
 	Claim(token uint64) (fd int, err error)
+}
+
+// A Gauge is a Conn that knows how its network is doing.
+type Gauge interface {
+	// Path is on the receiving side. It may make system calls.
+	Path() Path
+}
+
+// A Path is the state of a Conn's way to its peer. What is not known is zero.
+type Path struct {
+	RoundTrip   time.Duration
+	Retransmits uint64
 }

@@ -21,7 +21,8 @@ folder or file, which is built once. Flags after PROGRAM are the program's.
 
 Each rank gets ORIEL_RANK and ORIEL_SIZE, and rank 0 gets standard input. Lines
 of output up to 1 MiB stay whole. Signals are passed on to every rank; a second
-interrupt, a second or more after the first, kills them.
+interrupt, a second or more after the first, kills them. SIGUSR1 is not passed
+on: it prints what each rank is waiting in and for whom, and the job goes on.
 
 When a rank fails or aborts, the others have the grace period to end, then get
 SIGTERM, and after another one SIGKILL. The exit status is that of the rank that
@@ -34,32 +35,40 @@ func newRunCommand() *cobra.Command {
 		Short: "Start the ranks of a job on this host",
 		Long:  runHelp,
 		Example: `  oriel run -n 4 ./examples/hashtable
+  oriel run -n 4 --report ./examples/hashtable
   ORIEL_TLS=tcp oriel run -n 2 --keep-going ./server -port 8080`,
-		Args: func(cmd *cobra.Command, args []string) error {
-			switch {
-			case !cmd.Flags().Changed("ranks"):
-				return errors.New("the number of ranks is missing: put -n N before PROGRAM")
-			case len(args) == 0:
-				return errors.New("PROGRAM is missing")
-			case config.Grace <= 0:
-				return fmt.Errorf("--grace must be more than 0, not %v", config.Grace)
+	}
+	cmd.Flags().BoolVar(&config.Report, "report", false, "end with a summary of waits and traffic")
+	return jobCommand(cmd, &config, runJob)
+}
+
+// jobCommand gives cmd the arguments and flags that describe a job, and has it
+// call run once they are in config and the program is built.
+func jobCommand(cmd *cobra.Command, config *host.Config, run func(host.Config) error) *cobra.Command {
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case !cmd.Flags().Changed("ranks"):
+			return errors.New("the number of ranks is missing: put -n N before PROGRAM")
+		case len(args) == 0:
+			return errors.New("PROGRAM is missing")
+		case config.Grace <= 0:
+			return fmt.Errorf("--grace must be more than 0, not %v", config.Grace)
+		}
+		return host.CheckSize(config.N)
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		config.Path, config.Args = args[0], args[1:]
+		config.Stdin, config.Stdout, config.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+		if host.IsSource(config.Path) {
+			// Until runJob takes over, a signal ends this process, and with it the build.
+			binary, err := host.Build(cmd.Context(), config.Path, config.Stderr)
+			if err != nil {
+				return err
 			}
-			return host.CheckSize(config.N)
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			config.Path, config.Args = args[0], args[1:]
-			config.Stdin, config.Stdout, config.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
-			if host.IsSource(config.Path) {
-				// Until runJob takes over, a signal ends this process, and with it the build.
-				binary, err := host.Build(cmd.Context(), config.Path, config.Stderr)
-				if err != nil {
-					return err
-				}
-				defer binary.Close()
-				config.Path = binary.Path
-			}
-			return runJob(config)
-		},
+			defer binary.Close()
+			config.Path = binary.Path
+		}
+		return run(*config)
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
@@ -72,6 +81,12 @@ func newRunCommand() *cobra.Command {
 // runJob runs a job to its end, passing signals on. If it fails, the error
 // carries the status to exit with.
 func runJob(config host.Config) error {
+	_, err := superviseJob(config)
+	return err
+}
+
+// superviseJob is runJob, and also returns the job if it started.
+func superviseJob(config host.Config) (*host.Job, error) {
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT,
 		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT)
@@ -83,16 +98,20 @@ func runJob(config host.Config) error {
 	job, err := host.Start(config)
 	switch {
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
-		return exitError{127, err} // as in a shell
+		return nil, exitError{127, err} // as in a shell
 	case errors.Is(err, status.ErrInvalid):
-		return exitError{126, err}
+		return nil, exitError{126, err}
 	case err != nil:
-		return err
+		return nil, err
 	}
-	if code := relay(job, signals, config.Grace); code != 0 {
-		return exitError{code: code}
+	code := relay(job, signals, config.Grace)
+	if config.Report {
+		job.ShowReport()
 	}
-	return nil
+	if code != 0 {
+		return job, exitError{code: code}
+	}
+	return job, nil
 }
 
 // relay passes signals to job until it ends, and returns the exit status.
@@ -116,6 +135,9 @@ func relay(job *host.Job, signals <-chan os.Signal, grace time.Duration) int {
 			sig, _ := s.(syscall.Signal)
 			isStop := sig == syscall.SIGINT || sig == syscall.SIGTERM
 			switch {
+			case sig == syscall.SIGUSR1:
+				go job.ShowWaits() // neither a silent rank nor blocked output may hold up other signals
+				continue
 			case sig == syscall.SIGTSTP:
 				// A rank in a session of its own would not be stopped by SIGTSTP.
 				job.Signal(syscall.SIGSTOP)

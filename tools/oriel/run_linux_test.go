@@ -79,7 +79,7 @@ func TestRunForwardsSignals(t *testing.T) {
 	pids := j.pids(2)
 	j.signal(syscall.SIGTSTP)
 	awaitState(t, 'T', append(pids, j.cmd.Process.Pid)...)
-	for _, sig := range []syscall.Signal{syscall.SIGCONT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGQUIT, syscall.SIGINT} {
+	for _, sig := range []syscall.Signal{syscall.SIGCONT, syscall.SIGUSR2, syscall.SIGQUIT, syscall.SIGINT} {
 		j.signal(sig)
 		assert.Equal(t, []string{sig.String(), sig.String()}, []string{j.line(), j.line()})
 	}
@@ -187,4 +187,21 @@ func TestRunGivesTheTerminalToRankZero(t *testing.T) {
 	_, err = keyboard.WriteString("\x03") // Ctrl-C
 	require.NoError(t, err)
 	assert.Equal(t, 130, j.wait())
+}
+
+func TestRunShowsWaitsOnSignalAndReports(t *testing.T) {
+	t.Parallel()
+	cmd := orielCommand(t, "run", "-n", "1", "--report", rankPath, "stay")
+	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `exec "$0" "$@" 2>&1`}, cmd.Args...)
+	j := startLive(t, cmd)
+	pid := j.pids(1)[0]
+	require.NoError(t, syscall.Kill(pid, syscall.SIGSTOP))
+	awaitState(t, 'T', pid)
+	j.signal(syscall.SIGUSR1)
+	assert.Equal(t, []string{"State of 1 rank", "  did not answer: rank 0"}, []string{j.line(), j.line()})
+	require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
+	assert.Contains(t, j.line(), "killed by signal 9")
+	assert.Contains(t, j.line(), "Report on 1 rank")
+	assert.Equal(t, "  ended without a report: rank 0", j.line())
+	assert.Equal(t, 137, j.wait())
 }

@@ -124,12 +124,21 @@ func (e *epoch) await(ctx context.Context, w *window, c control.Counter, wait bo
 		}
 		return arrived == len(e.ranks) || err != nil
 	}
-	if wait {
-		if waitErr := w.region.Await(ctx, settled); waitErr != nil {
+	if !wait {
+		w.group.Worker().Poll()
+	}
+	for !settled() {
+		if !wait {
+			return false, nil
+		}
+		// Each rank that is late gets a wait of its own, so that a report names it.
+		late, cause := arrived, engine.Cause{What: "post", Peer: w.group.Members()[e.ranks[arrived]]}
+		if c == control.Completes {
+			cause.What = "complete"
+		}
+		if waitErr := w.region.Await(ctx, cause, func() bool { return settled() || arrived > late }); waitErr != nil {
 			return false, w.group.Endpoint(e.ranks[arrived]).Blame(waitErr)
 		}
-	} else if w.group.Worker().Poll(); !settled() {
-		return false, nil
 	}
 	if err != nil {
 		return false, err

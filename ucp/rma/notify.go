@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/oriel-hpc/oriel/internal/control"
+	"github.com/oriel-hpc/oriel/internal/engine"
 	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/wire"
 	"github.com/oriel-hpc/oriel/ucp/comm"
@@ -83,10 +84,12 @@ func (w *window) waitNotify(ctx context.Context, origin, count int) error {
 		if err != nil {
 			return err
 		}
+		cause := engine.Cause{What: "notification", Peer: -1}
 		if origin != comm.AnySource {
+			cause.Peer = w.group.Members()[origin]
 			w.group.Endpoint(origin).Dial() // only a connection tells of its death
 		}
-		waitErr := w.region.Await(ctx, func() bool {
+		waitErr := w.region.Await(ctx, cause, func() bool {
 			// What a rank did before it failed still counts, so the count is read last.
 			if err = w.group.Failure(origin); w.notifications(origin) >= count {
 				err = nil

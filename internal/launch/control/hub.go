@@ -31,6 +31,8 @@ type Observer interface {
 type Hub struct {
 	size     int
 	observer Observer // may be nil
+	audience Audience // likewise
+	detail   Detail
 
 	mu     sync.Mutex
 	jobs   map[int]*job // by their place in the sequence
@@ -65,14 +67,17 @@ func (h *Hub) Serve(rank int, conn io.ReadWriteCloser) {
 	if err != nil {
 		return
 	}
-	// A member is sent Welcome, Ready or Failed, two notices a rank, and answers.
-	m := &member{rank: rank, conn: conn, limit: 2 + 2*h.size + MaxFetches, wake: make(chan struct{}, 1)}
+	// A member is sent Welcome, Ready or Failed, an Ask, two notices a rank, and addresses.
+	m := &member{rank: rank, conn: conn, detail: h.detail, limit: 3 + 2*h.size + MaxFetches, wake: make(chan struct{}, 1)}
 	j, err := h.admit(m, hello)
 	if err != nil {
 		_ = Write(conn, &Message{Kind: Refused, Version: Version, Cause: err.Error()})
 		return
 	}
 	writer.Go(m.write)
+	if h.audience != nil {
+		defer func() { h.audience.Left(rank, m.account) }()
+	}
 	for {
 		msg, err := in.Read()
 		switch {
@@ -82,8 +87,11 @@ func (h *Hub) Serve(rank int, conn io.ReadWriteCloser) {
 		case msg.Kind == Leave:
 			h.dismiss(j, m, nil)
 			return
+		case msg.Kind == Account || msg.Kind == Answer || msg.Kind == Waits:
+			h.hear(m, msg)
+		default:
+			h.handle(j, m, msg)
 		}
-		h.handle(j, m, msg)
 	}
 }
 
@@ -196,6 +204,8 @@ func (h *Hub) dismiss(j *job, m *member, notice *Message) {
 	defer h.mu.Unlock()
 	delete(j.members, m.rank)
 	close(m.wake)
+	m.dismissed = true
+	m.endQuestion()
 	h.open[m.rank]--
 	if notice == nil {
 		j.settle(&Message{Kind: Failed, Rank: m.rank, Cause: "left the job before it had started"})

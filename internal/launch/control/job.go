@@ -6,6 +6,8 @@ import (
 	"io"
 	"sync"
 	"time"
+
+	"github.com/oriel-hpc/oriel/internal/report"
 )
 
 const secretSize = 32
@@ -45,7 +47,7 @@ func newJob(seq, size int, ended []*Message) *job {
 
 func (j *job) add(m *member) {
 	j.members[m.rank] = m
-	m.send(&Message{Kind: Welcome, Version: Version, Rank: m.rank, Size: j.size, Job: j.id, Data: j.secret})
+	m.send(&Message{Kind: Welcome, Version: Version, Rank: m.rank, Size: j.size, Job: j.id, Data: j.secret, Detail: m.detail})
 	for _, notice := range j.notices {
 		m.send(notice)
 	}
@@ -97,6 +99,12 @@ type member struct {
 	aborted bool
 	limit   int           // all that a member can be owed
 	wake    chan struct{} // sent to and closed under the Hub's lock
+	detail  Detail
+
+	// These are under the Hub's lock, and only Serve sets account.
+	account   *report.Rank  // the latest
+	question  chan struct{} // closed when the Ask that is open needs no more waiting for
+	dismissed bool
 
 	mu     sync.Mutex
 	outbox []*Message // grows on demand: room for limit in each would be quadratic in the job's size

@@ -15,6 +15,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/oriel-hpc/oriel/internal/report"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -28,6 +29,7 @@ const (
 	MaxCause   = 4 << 10   // bytes in a cause; the rest is cut off
 	MaxMessage = 128 << 10 // bytes in an encoded message
 	MaxFetches = 32        // unanswered Fetch messages on one connection
+	MaxWaits   = 512       // waits in a message
 )
 
 // Kind says what a Message means, and which of its fields are set.
@@ -39,18 +41,22 @@ const (
 	Publish Kind = "publish" // Data, Patience
 	Fetch   Kind = "fetch"   // Rank
 	Abort   Kind = "abort"   // Cause
+	Account Kind = "account" // Account, which replaces any before it
+	Answer  Kind = "answer"  // likewise, after Ask
+	Waits   Kind = "waits"   // Waits
 	Leave   Kind = "leave"   // always last; also to a rank, from a hub that ends in good order
 )
 
 // Messages to a rank.
 const (
-	Welcome Kind = "welcome" // Version, Rank, Size, Job, and the secret in Data
+	Welcome Kind = "welcome" // Version, Rank, Size, Job, Detail, and the secret in Data
 	Refused Kind = "refused" // Version, Cause; in place of Welcome
 	Ready   Kind = "ready"   // every rank has published
 	Failed  Kind = "failed"  // Rank, Cause; in place of Ready
 	Address Kind = "address" // Rank, Data
 	Aborted Kind = "aborted" // Rank, Cause
 	Ended   Kind = "ended"   // Rank, Cause
+	Ask     Kind = "ask"     // not again before the Answer
 )
 
 // A Message goes either way between a rank and its launcher.
@@ -65,6 +71,10 @@ type Message struct {
 
 	// Patience is how long to wait for a rank that is stopped and has not published.
 	Patience time.Duration `json:"patience,omitempty"`
+
+	Detail  Detail        `json:"detail,omitempty"`
+	Account *report.Rank  `json:"account,omitempty"`
+	Waits   []report.Wait `json:"waits,omitempty"`
 }
 
 // Write sends m in a single call of w.Write.

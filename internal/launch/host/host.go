@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -70,6 +71,8 @@ type Job struct {
 	guard          *guard
 	stdout, stderr *sink
 	ranks          []*rank
+	audience       audience
+	showing        atomic.Bool // ShowWaits is under way
 
 	running sync.WaitGroup // ranks that have not exited
 	tasks   sync.WaitGroup // goroutines that Wait waits for
@@ -114,6 +117,7 @@ func Start(config Config) (*Job, error) {
 		done:    make(chan struct{}),
 	}
 	j.hub = control.NewHub(config.N, observer{j})
+	j.listen()
 	j.stdout, j.stderr = newSinks(config.Stdout, config.Stderr)
 	j.fail = sync.OnceFunc(func() {
 		if !config.KeepGoing {

@@ -67,6 +67,12 @@ func (s *sink) write(from *os.File, text []byte) {
 	}
 }
 
+func (s *sink) failure() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.err
+}
+
 func (s *sink) printf(format string, args ...any) {
 	s.write(nil, fmt.Appendf(nil, "oriel run: %s\n", fmt.Sprintf(format, args...)))
 }

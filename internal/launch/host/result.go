@@ -65,7 +65,7 @@ const crashWindow = 250 * time.Millisecond
 
 // conclude sets the result and sums it up. No rank changes any more.
 func (j *Job) conclude() {
-	j.result = Result{Culprit: -1}
+	j.result = Result{Culprit: -1, Reports: j.audience.reports}
 	for _, r := range j.ranks {
 		j.result.Ranks = append(j.result.Ranks, r.status)
 	}
@@ -77,7 +77,7 @@ func (j *Job) conclude() {
 		j.explain(r)
 	}
 	for _, s := range []*sink{j.stdout, j.stderr} {
-		if err := s.err; err != nil {
+		if err := s.failure(); err != nil {
 			j.result.Code = cmp.Or(j.result.Code, 1)
 			j.stderr.printf("output was lost: %v", err)
 			break

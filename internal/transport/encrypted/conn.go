@@ -130,3 +130,10 @@ func (c *conn) Recv(into []byte) ([]byte, error) {
 	}
 	return nil, c.broken
 }
+
+func (c *conn) Path() transport.Path {
+	if g, ok := c.Conn.(transport.Gauge); ok {
+		return g.Path()
+	}
+	return transport.Path{}
+}

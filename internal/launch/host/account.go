@@ -1,0 +1,78 @@
+package host
+
+import (
+	"bytes"
+	"sync"
+	"time"
+
+	"github.com/oriel-hpc/oriel/internal/launch/control"
+	"github.com/oriel-hpc/oriel/internal/report"
+)
+
+// AnswerTime is how long ShowWaits waits for the ranks.
+const AnswerTime = time.Second
+
+// audience collects what the ranks tell of themselves.
+type audience struct {
+	onWaits func(rank int, waits []report.Wait)
+	waitsMu sync.Mutex // held while onWaits runs
+
+	mu      sync.Mutex
+	reports []report.Rank // nil if none are wanted
+}
+
+func (j *Job) listen() {
+	detail := control.Accounts
+	if j.config.OnWaits != nil {
+		detail = control.Records
+	} else if !j.config.Report {
+		return
+	}
+	j.audience.onWaits = j.config.OnWaits
+	for rank := range j.config.N {
+		j.audience.reports = append(j.audience.reports, report.Rank{Rank: rank, State: report.Outside})
+	}
+	j.hub.Listen(detail, &j.audience)
+}
+
+func (a *audience) Waited(rank int, waits []report.Wait) {
+	a.waitsMu.Lock()
+	defer a.waitsMu.Unlock()
+	a.onWaits(rank, waits)
+}
+
+func (a *audience) Left(rank int, account *report.Rank) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if r := &a.reports[rank]; account != nil {
+		r.State = report.Answered
+		r.Merge(account)
+	} else if r.State == report.Outside {
+		r.State = report.Silent
+	}
+}
+
+// Ask returns each rank's account of itself now. One that gives none within patience is Silent.
+func (j *Job) Ask(patience time.Duration) []report.Rank { return j.hub.Ask(patience) }
+
+// ShowWaits writes what each rank is waiting in to Stderr, unless another call is at it.
+func (j *Job) ShowWaits() {
+	if !j.showing.CompareAndSwap(false, true) {
+		return
+	}
+	var text bytes.Buffer
+	_ = report.Waiting(&text, j.Ask(AnswerTime)) // a buffer takes everything
+	defer j.showing.Store(false)
+	j.stderr.write(nil, text.Bytes())
+}
+
+// ShowReport writes the summary of Result.Reports to Stderr, if the job is done.
+func (j *Job) ShowReport() {
+	select {
+	case <-j.done:
+		var text bytes.Buffer
+		_ = report.Summary(&text, j.result.Reports) // a buffer takes everything
+		j.stderr.write(nil, text.Bytes())
+	default:
+	}
+}
