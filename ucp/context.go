@@ -10,6 +10,7 @@ import (
 	"github.com/oriel-hpc/oriel/internal/config"
 	"github.com/oriel-hpc/oriel/internal/engine"
 	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/media"
 	"github.com/oriel-hpc/oriel/internal/option"
 	"github.com/oriel-hpc/oriel/ucs/threadmode"
 	"github.com/oriel-hpc/oriel/worker"
@@ -45,7 +46,7 @@ func NewContext(opts ...Option) (*Context, error) {
 	if err != nil {
 		return nil, fault.In(op, err)
 	}
-	usable, others, err := openTransports(settings)
+	usable, others, err := media.Open(settings)
 	if err != nil {
 		return nil, fault.In(op, err)
 	}

@@ -16,7 +16,7 @@ var layers = [][]string{
 	{"ucp/rma"},
 	{"ucp/comm"},
 	{"internal/group", "internal/launch"},
-	{"ucp"},
+	{"ucp", "internal/media"},
 	{"worker"},
 	{"internal/stream"},
 	{"internal/engine"},

@@ -1,4 +1,5 @@
-package ucp
+// Package media knows every transport between workers, and their order of preference.
+package media
 
 import (
 	"errors"
@@ -25,8 +26,17 @@ var transports = []struct {
 	{"tcp", tcp.New, false},
 }
 
-// openTransports fails only if none of those that the settings allow is available.
-func openTransports(settings *config.Settings) (usable []transport.Transport, others []engine.Unavailable, _ error) {
+// Names lists the transports, best first.
+func Names() (names []string) {
+	for _, entry := range transports {
+		names = append(names, entry.name)
+	}
+	return names
+}
+
+// Open fails only if none of those that the settings allow is available. It
+// lists the others even then.
+func Open(settings *config.Settings) (usable []transport.Transport, others []engine.Unavailable, _ error) {
 	var failures []error
 	for _, entry := range transports {
 		var t transport.Transport
@@ -43,7 +53,7 @@ func openTransports(settings *config.Settings) (usable []transport.Transport, ot
 		others = append(others, engine.Unavailable{Name: entry.name, Err: err})
 	}
 	if len(usable) == 0 && len(failures) > 0 {
-		return nil, nil, errors.Join(failures...)
+		return nil, others, errors.Join(failures...)
 	}
 	for _, err := range failures {
 		// A transport that is merely absent is the ordinary case.
