@@ -121,6 +121,12 @@ func resolveTransport(item string, negated bool) (string, error) {
 	return name, nil
 }
 
+// TransportNamed returns the transport that one of Oriel's or UCX's names stands for, or "".
+func TransportNamed(item string) string {
+	name, _ := resolveTransport(strings.TrimSpace(item), false)
+	return name
+}
+
 func parseTransports(text string) (List, error) { return parseList(text, resolveTransport) }
 
 // parseSiteTransports reads a list that was written for UCX, where a name that

@@ -1,60 +1,136 @@
 package main
 
 import (
-	"errors"
+	"encoding/json"
 	"fmt"
-	"io"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
-	"github.com/oriel-hpc/oriel/internal/engine"
-	"github.com/oriel-hpc/oriel/ucp"
+	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/suggest"
+	"github.com/oriel-hpc/oriel/tools/oriel/internal/info"
+	"github.com/oriel-hpc/oriel/ucs/threadmode"
 )
 
+const infoHelp = `Show what Oriel can use on this host. The short flags are those of ucx_info, and
+combine. With none, it shows the version, system, transports and limits.
+
+Under a launcher, rank 0 prints which transport each pair of ranks gets and why,
+after what the flags ask about its own host.`
+
+// infoOptions is what the command line asks of oriel info.
+type infoOptions struct {
+	info.Query
+	level      string
+	full, json bool
+}
+
 func newInfoCommand() *cobra.Command {
-	var devices bool
+	var o infoOptions
 	cmd := &cobra.Command{
-		Use:   "info -d",
-		Short: "Show what Oriel can use on this host",
-		Example: `  oriel info -d
-  ORIEL_NET_DEVICES=eth0 oriel info -d`,
-		Args: cobra.MatchAll(cobra.NoArgs, func(*cobra.Command, []string) error {
-			if !devices {
-				return errors.New("nothing to show: give -d for transports and devices")
-			}
-			return nil
-		}),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, err := ucp.NewContext()
-			if err != nil {
-				return err
-			}
-			return errors.Join(printDevices(cmd.OutOrStdout(), (*engine.Context)(ctx)), ctx.Close(cmd.Context()))
-		},
+		Use:   "info [flags]",
+		Short: "Show what Oriel can use on this host, or between ranks",
+		Long:  infoHelp,
+		Example: `  oriel info -d -t tcp            the interfaces that TCP would use
+  oriel info -cf                  every setting, with its documentation
+  oriel info -e -u r              how puts and gets travel at each size
+  oriel info -w --level funneled  the thread mode that a level gives
+  oriel run -n 4 oriel info       the transport of each pair of ranks`,
+		Args:              o.parse,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              o.run,
 	}
-	cmd.Flags().BoolVarP(&devices, "devices", "d", false, "show each transport's devices, or why it is unavailable")
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.BoolVarP(&o.Version, "version", "v", false, "show the version")
+	flags.BoolVarP(&o.Build, "build", "b", false, "show how this program was built")
+	flags.BoolVarP(&o.System, "system", "s", false, "show the CPU, caches, kernels in use and NUMA nodes")
+	flags.BoolVarP(&o.Devices, "devices", "d", false, "show transports, devices and limits that may bite")
+	flags.StringVarP(&o.Transport, "transport", "t", "", "keep -d and -e to the transport `NAME`")
+	flags.BoolVarP(&o.Settings, "config", "c", false, "show the settings")
+	flags.BoolVarP(&o.full, "full", "f", false, "show the settings with their documentation")
+	flags.BoolVarP(&o.Context, "context", "p", false, "show a context")
+	flags.BoolVarP(&o.Worker, "worker", "w", false, "show a worker")
+	flags.StringVar(&o.level, "level", "", "`LEVEL` is single, funneled, serialized or multiple")
+	flags.BoolVarP(&o.Endpoints, "endpoint", "e", false, "show each operation's protocol at each size")
+	flags.StringVarP(&o.Features, "features", "u", "", "keep -e to `LETTERS`: a atomics, r put and get,\nt tags, s streams, m active messages")
+	flags.BoolVarP(&o.Bandwidth, "memcpy", "M", false, "measure the bandwidth of memory copies")
+	flags.BoolVar(&o.json, "json", false, "write JSON: everything, unless flags choose parts")
+	for flag, values := range map[string][]string{
+		"transport": info.TransportNames(),
+		"level":     infoLevels(),
+		"features":  strings.Split(info.Features, ""),
+	} {
+		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)))
+	}
 	return cmd
 }
 
-// printDevices lists the usable transports, best first, and then the others.
-func printDevices(out io.Writer, ctx *engine.Context) error {
-	var text strings.Builder
-	// A worker reaches itself with no Transport, so no context lists this one.
-	text.WriteString("self\n  memory\twithin one worker, whatever the settings\n")
-	for _, t := range ctx.Transports() {
-		fmt.Fprintln(&text, t.Name())
-		for _, d := range t.Devices() {
-			fmt.Fprintf(&text, "  %s\t%s\n", d.Name, d.Detail)
+func infoLevels() (names []string) {
+	for level := threadmode.LevelSingle; level <= threadmode.LevelMultiple; level++ {
+		names = append(names, level.String())
+	}
+	return names
+}
+
+func (o *infoOptions) parse(cmd *cobra.Command, args []string) (err error) {
+	given := cmd.Flags().Changed
+	if len(args) > 0 {
+		return strayInfoArgument(cmd, args[0])
+	}
+	if given("transport") {
+		if name := config.TransportNamed(o.Transport); name != "" {
+			o.Transport = name
+		} else if o.Transport, err = suggest.OneOf("--transport", o.Transport, info.TransportNames()...); err != nil {
+			return err
 		}
 	}
-	for _, u := range ctx.Unavailable() {
-		fmt.Fprintf(&text, "%s\n  %v\n", u.Name, u.Err)
+	if o.Level = threadmode.LevelMultiple; given("level") {
+		if o.Level, err = threadmode.ParseLevel(o.level); err != nil {
+			_, err = suggest.OneOf("--level", o.level, infoLevels()...)
+			return err
+		}
 	}
-	columns := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	if _, err := io.WriteString(columns, text.String()); err != nil {
+	o.Features = strings.ToLower(o.Features)
+	for _, letter := range o.Features {
+		if !strings.ContainsRune(info.Features+info.IdleFeatures+", ", letter) {
+			return fmt.Errorf("--features has no letter %q: choose from %s, as in -u rt", letter, info.Features)
+		}
+	}
+
+	// A flag that only qualifies a part asks for that part.
+	o.Settings = o.Settings || o.full
+	o.Worker = o.Worker || given("level") && !o.Context
+	o.Endpoints = o.Endpoints || given("features") && !o.Context && !o.Worker
+	o.Devices = o.Devices || given("transport") && !o.Endpoints
+	if o.json && o.Parts == (info.Parts{}) {
+		o.Parts = info.Everything
+	}
+	return nil
+}
+
+func strayInfoArgument(cmd *cobra.Command, arg string) error {
+	hint := "it takes only flags, such as -d"
+	if config.TransportNamed(arg) != "" {
+		hint = "did you mean -t " + arg + "?"
+	} else if cmd.Flags().Lookup(arg) != nil {
+		hint = "did you mean --" + arg + "?"
+	}
+	return fmt.Errorf("unexpected argument %.40q: %s", arg, hint)
+}
+
+func (o *infoOptions) run(cmd *cobra.Command, _ []string) error {
+	report, err := info.Gather(cmd.Context(), o.Query)
+	if err != nil || report == nil {
 		return err
 	}
-	return columns.Flush()
+	if o.json {
+		encoder := json.NewEncoder(cmd.OutOrStdout())
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(report)
+	}
+	_, err = fmt.Fprint(cmd.OutOrStdout(), report.Text(o.full))
+	return err
 }

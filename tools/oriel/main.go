@@ -16,8 +16,11 @@ func main() { os.Exit(execute(newRootCommand())) }
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "oriel",
-		Short:         "Start, inspect and measure Oriel jobs",
+		Use:   "oriel",
+		Short: "Start, inspect and measure Oriel jobs",
+		Example: `  oriel info                           what this host offers
+  oriel run -n 4 ./examples/hashtable  start a job
+  source <(oriel completion bash)      complete commands, flags and values`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -58,6 +61,7 @@ func execute(root *cobra.Command) int {
 			}
 		}
 	}
+	addSuggestions(root)
 	cmd, err := root.ExecuteC()
 	if err == nil {
 		return 0

@@ -68,7 +68,19 @@ func outcomeOf(t *testing.T, cmd *exec.Cmd) outcome {
 
 func TestUsageErrorsExitTwo(t *testing.T) {
 	for args, want := range map[string]string{
-		"rnu":                       "Did you mean this?\n\trun",
+		"rnu":                       "did you mean run?",
+		"rnu -n 2 true":             "did you mean run?",
+		"pigeon":                    "choose from completion, help, info",
+		"help inof":                 "did you mean info?",
+		"completion bsah":           "did you mean bash?",
+		"run --keepgoing":           "did you mean --keep-going?",
+		"info -json":                "did you mean --json?",
+		"info -D":                   "did you mean -d?",
+		"info -dZ":                  "choose from -v, -b",
+		"info -d tcp":               "did you mean -t tcp?",
+		"info -t tpc":               "did you mean tcp?",
+		"info --level mutliple":     "did you mean multiple?",
+		"info -u q":                 "choose from artsm",
 		"--bogus":                   "unknown flag",
 		"run true":                  "-n N",
 		"run true -n 2":             "before PROGRAM",
@@ -84,4 +96,24 @@ func TestUsageErrorsExitTwo(t *testing.T) {
 		assert.Contains(t, got.stderr, want, args)
 		assert.Empty(t, got.stdout, args)
 	}
+}
+
+func TestHelpHasExamples(t *testing.T) {
+	lines := outcomeOf(t, orielCommand(t, "--help")).stdout
+	assert.Contains(t, lines, "Examples:\n  oriel ")
+	for _, cmd := range newRootCommand().Commands() {
+		assert.Contains(t, cmd.Example, "oriel "+cmd.Name())
+	}
+}
+
+func TestBashCompletesCommandsFlagsAndValues(t *testing.T) {
+	for args, want := range map[string]string{
+		"in": "info\t", "info --js": "--json\t", "info -t t": "tcp\n", "info --level f": "funneled\n", "run --k": "--keep-going\t",
+	} {
+		assert.Contains(t, outcomeOf(t, orielCommand(t, strings.Fields("__complete "+args)...)).stdout, want, args)
+	}
+	load := exec.CommandContext(t.Context(), "bash", "-c", `eval "$("$0" completion bash)" && complete -p oriel`, orielPath)
+	load.Env = orielCommand(t).Env
+	got := outcomeOf(t, load)
+	assert.Contains(t, got.stdout, "-F __start_oriel oriel", got.stderr)
 }
