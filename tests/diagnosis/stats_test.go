@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/oriel-hpc/oriel/tests/internal/jobtest"
+	"github.com/oriel-hpc/oriel/ucp"
 	"github.com/oriel-hpc/oriel/ucp/comm"
 	"github.com/oriel-hpc/oriel/worker"
 )
@@ -64,4 +65,32 @@ func TestStats(t *testing.T) {
 		require.NoError(t, json.Unmarshal(text, &decoded))
 		assert.Equal(t, after, decoded)
 	})
+}
+
+func TestPeersThatHaveGoneShareOneEntry(t *testing.T) {
+	const clients, size = 5, 1000
+	ctx := t.Context()
+	u, err := ucp.NewContext(ucp.WithSetting("TLS", "tcp"), ucp.WithSetting("NET_DEVICES", "lo,lo0"),
+		ucp.WithSetting("ENCRYPT", "y"), ucp.WithSetting("SECRET", "a secret for this test alone"))
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, u.Close(ctx)) }()
+	server, err := u.NewWorker()
+	require.NoError(t, err)
+	for range clients {
+		client, err := u.NewWorker()
+		require.NoError(t, err)
+		e, err := client.Connect(ctx, server.Address())
+		require.NoError(t, err)
+		require.NoError(t, e.SendTag(ctx, 0, make([]byte, size)))
+		info, err := server.RecvTag(ctx, 0, 0, make([]byte, size))
+		require.NoError(t, err)
+		require.NoError(t, client.Close(ctx))
+		<-info.From.Done()
+	}
+	peers := server.Stats().Peers
+	require.Len(t, peers, 1)
+	assert.Equal(t, -1, peers[0].Rank)
+	assert.True(t, peers[0].Ended)
+	assert.Greater(t, peers[0].BytesReceived, uint64(clients*size))
+	assert.Equal(t, runtime.GOOS == "linux", peers[0].RoundTrip > 0)
 }
