@@ -26,6 +26,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		newRunCommand(),
+		newTraceCommand(),
 		newInfoCommand(),
 		newPerfCommand(),
 	)

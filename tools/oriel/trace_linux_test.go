@@ -1,0 +1,321 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/oriel-hpc/oriel/tools/oriel/internal/trace"
+	"github.com/oriel-hpc/oriel/ucp/comm"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// tracedPart in the environment makes the test binary a rank that plays that part.
+const tracedPart = "TRACED_PART"
+
+func init() {
+	play := map[string]func(){"starved": playStarved, "lossy": playLossy, "idle": playIdle}[os.Getenv(tracedPart)]
+	if play != nil {
+		play()
+		syscall.Exit(0)
+	}
+}
+
+func must[T any](v T, err error) T {
+	orDie(err)
+	return v
+}
+
+func orDie(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// playStarved has rank 1 compute, while rank 0 waits, until it has been queued for a while.
+func playStarved() {
+	ctx := context.Background()
+	c := must(comm.Init(ctx))
+	orDie(c.Barrier(ctx))
+	for range 2 { // rank 0 may be stalled, and so not wait, in one round
+		for goal := schedstat() + 200*time.Millisecond; c.Rank() == 1 && schedstat() < goal; {
+			for start := time.Now(); time.Since(start) < 5*time.Millisecond; {
+			}
+		}
+		orDie(c.Barrier(ctx))
+	}
+	if c.Rank() == 1 {
+		before, queued, after := monotonic(), schedstat(), monotonic()
+		fmt.Println(before, int64(queued), after)
+	}
+	orDie(c.Close(ctx))
+}
+
+// schedstat is the kernel's own sum of the time that this process's threads were queued.
+func schedstat() (sum time.Duration) {
+	for _, path := range must(filepath.Glob("/proc/self/task/*/schedstat")) {
+		sum += time.Duration(must(strconv.ParseInt(strings.Fields(string(must(os.ReadFile(path))))[1], 10, 64)))
+	}
+	return sum
+}
+
+func monotonic() int64 {
+	var now unix.Timespec
+	orDie(unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
+	return now.Nano()
+}
+
+// playLossy has rank 0 print its sockets' retransmits, and stay until its input ends.
+func playLossy() {
+	if os.Getenv("ORIEL_RANK") == "0" {
+		fmt.Println(exchange())
+		must(io.Copy(io.Discard, os.Stdin))
+	}
+}
+
+// playIdle passes a barrier, after which rank 1 ends with status 7.
+func playIdle() {
+	ctx := context.Background()
+	c := must(comm.Init(ctx))
+	rank := c.Rank()
+	orDie(c.Barrier(ctx))
+	orDie(c.Close(ctx))
+	syscall.Exit(7 * rank)
+}
+
+// exchange sends a byte each way on a new connection, and returns the kernel's
+// count of retransmits at both ends.
+func exchange() (retransmits uint32) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer listener.Close()
+	ends := []net.Conn{must(net.Dial("tcp", listener.Addr().String())), must(listener.Accept())}
+	for i, end := range ends {
+		must(end.Write([]byte{1}))
+		must(ends[1-i].Read([]byte{0}))
+	}
+	for _, end := range ends {
+		orDie(must(end.(*net.TCPConn).SyscallConn()).Control(func(fd uintptr) {
+			for ; ; time.Sleep(time.Millisecond) {
+				if info := must(unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)); info.Unacked == 0 {
+					retransmits += info.Total_retrans
+					return
+				}
+			}
+		}))
+	}
+	for _, end := range ends {
+		orDie(end.(*net.TCPConn).SetLinger(0)) // a FIN might be sent again, uncounted
+		orDie(end.Close())
+	}
+	return retransmits
+}
+
+var tryTracing = sync.OnceValue(func() error {
+	tracer, err := trace.Start(trace.NewRecording())
+	if err != nil {
+		return err
+	}
+	return tracer.Stop()
+})
+
+func needTracing(t *testing.T) {
+	if errors.Is(tryTracing(), status.ErrUnavailable) {
+		t.Skip(tryTracing())
+	}
+	require.NoError(t, tryTracing())
+}
+
+// traceCommand traces two ranks, each a shell script in which $0 is the test binary.
+func traceCommand(t *testing.T, part, script string) (cmd *exec.Cmd, timeline string) {
+	timeline = filepath.Join(t.TempDir(), "timeline.json")
+	cmd = orielCommand(t, "trace", "-n", "2", "-o", timeline, "sh", "-c", script, must(os.Executable()))
+	cmd.Env = append(cmd.Env, tracedPart+"="+part)
+	return cmd, timeline
+}
+
+type timelineEvent struct {
+	Ph, Name, Cat string
+	Pid, Tid      int
+	Ts, Dur       float64
+	Args          struct{ Name string }
+}
+
+// readTimeline returns the events under names such as "rank 1/queued".
+func readTimeline(t *testing.T, path string) map[string][]timelineEvent {
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.True(t, utf8.Valid(data))
+	var file struct{ TraceEvents []timelineEvent }
+	require.NoError(t, json.Unmarshal(data, &file))
+	ranks, events := make(map[int]string), make(map[string][]timelineEvent)
+	for _, e := range file.TraceEvents {
+		if e.Name == "process_name" {
+			ranks[e.Pid] = e.Args.Name
+		}
+		require.Contains(t, ranks, e.Pid, "an event of no rank: %v", e)
+		key := ranks[e.Pid] + "/" + cmp.Or(e.Cat, e.Name)
+		events[key] = append(events[key], e)
+	}
+	return events
+}
+
+// endedAfter sums the times in the queue that ended after an instant. Like
+// schedstat it takes each as a whole, though the timeline splits it by holder.
+func endedAfter(events []timelineEvent, instant int64) (sum time.Duration) {
+	late := make(map[int]float64) // by thread, the start of the slice last counted
+	for i := len(events) - 1; i >= 0; i-- {
+		e := events[i]
+		if end := e.Ts + e.Dur; end > float64(instant)/1e3 || late[e.Tid] > 0 && late[e.Tid]-end < 0.01 {
+			late[e.Tid] = e.Ts
+			sum += time.Duration(e.Dur * 1e3)
+		}
+	}
+	return sum
+}
+
+func TestTraceNamesTheStarvedRankAndTheHog(t *testing.T) {
+	t.Parallel()
+	needTracing(t)
+	var allowed unix.CPUSet
+	require.NoError(t, unix.SchedGetaffinity(0, &allowed))
+	cpu := 0
+	for !allowed.IsSet(cpu) {
+		cpu++
+	}
+	hog := exec.CommandContext(t.Context(), "taskset", "-c", fmt.Sprint(cpu), "sh", "-c",
+		`printf 'hog\033[2J"\377\\' >/proc/self/comm; echo; while :; do :; done`)
+	hog.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	runtime.LockOSThread() // the signal follows the thread
+	defer runtime.UnlockOSThread()
+	startLive(t, hog).line()
+
+	cmd, timeline := traceCommand(t, "starved", fmt.Sprintf(`[ $ORIEL_RANK = 1 ] && exec taskset -c %d "$0"; exec "$0"`, cpu))
+	got := outcomeOf(t, cmd)
+	require.NoError(t, hog.Process.Kill())
+	require.Zero(t, got.code, got.stderr)
+	t.Log("\n" + got.stderr)
+	for line := range strings.Lines(got.stderr) {
+		assert.True(t, utf8.RuneCountInString(line) <= 81 || strings.Contains(line, timeline), "too wide: %s", line)
+	}
+	assert.NotContains(t, got.stderr, "\033")
+
+	behindHog := fmt.Sprintf(`behind process hog?[2J"?\ (pid %d)`, hog.Process.Pid)
+	section := regexp.MustCompile(`(?m)^  rank 1: (\S+) (\S+), at most .*\n((?: .* behind .*\n)+)`).FindStringSubmatch(got.stderr)
+	require.NotNil(t, section)
+	events, behind := readTimeline(t, timeline), make(map[string]float64)
+	for _, e := range events["rank 1/queued"] {
+		behind[e.Name] += e.Dur
+	}
+	require.Contains(t, behind, behindHog)
+	// The summary names four. On a busy host, that many may have had more of the CPU.
+	rivals := 0
+	for name, d := range behind {
+		if name != behindHog && d > 0.99*behind[behindHog] {
+			rivals++
+		}
+	}
+	if rivals < 4 {
+		assert.Contains(t, section[3], behindHog)
+	}
+	assert.Regexp(t, `rank 0: barrier \d+ waited \S+ m?s for rank 1, which was queued behind`, strings.Join(strings.Fields(got.stderr), " "))
+
+	// The rank read schedstat between two instants, and went on to be queued as it ended.
+	var before, kernel, after int64
+	_, err := fmt.Sscan(got.stdout, &before, &kernel, &after)
+	require.NoError(t, err)
+	total, err := time.ParseDuration(section[1] + section[2])
+	require.NoError(t, err)
+	least, most := total-endedAfter(events["rank 1/queued"], before), total-endedAfter(events["rank 1/queued"], after)
+	t.Logf("schedstat %v, traced %v to %v", time.Duration(kernel), least, most)
+	assert.LessOrEqual(t, float64(least), 1.1*float64(kernel))
+	assert.GreaterOrEqual(t, float64(most), 0.9*float64(kernel))
+	assert.NotEmpty(t, events["rank 0/wait"])
+}
+
+// The launcher has a PID namespace of its own here, and the rank is a wrapper's child.
+func TestTraceCountsOnlyTheJobsRetransmits(t *testing.T) {
+	t.Parallel()
+	needTracing(t)
+	runtime.LockOSThread() // for good: the thread ends with the test, and the namespace with it
+	if _, err := exec.LookPath("nft"); err != nil {
+		t.Skip(status.ErrUnavailable, err)
+	}
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		t.Skip(status.ErrUnavailable, "no network namespace:", err)
+	}
+	out, err := exec.Command("sh", "-c", `ip link set lo up && nft 'add table ip loss
+		add chain ip loss in { type filter hook input priority 0; }
+		add rule ip loss in tcp flags & psh == psh numgen inc mod 2 == 0 drop'`).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+
+	cmd, timeline := traceCommand(t, "lossy", `"$0"; exit $?`)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID}
+	input, err := cmd.StdinPipe()
+	require.NoError(t, err)
+	job := startLive(t, cmd)
+	want := job.line()
+	require.Positive(t, exchange(), "the test's own sockets retransmit while the job runs")
+	require.NoError(t, input.Close())
+	require.NoError(t, cmd.Wait(), &job.stderr)
+
+	summary := job.stderr.String()
+	assert.NotEqual(t, "0", want)
+	assert.Contains(t, summary, fmt.Sprintf("TCP retransmits: %s, %[1]s by rank 0\n", want))
+	assert.Contains(t, summary, "in a PID namespace")
+	assert.Equal(t, want, fmt.Sprint(len(readTimeline(t, timeline)["rank 0/tcp"])))
+}
+
+func TestTraceWithoutPrivilegeGivesTheLibrarysReport(t *testing.T) {
+	t.Parallel()
+	// Another user cannot reach the programs where they were built.
+	dir, err := os.MkdirTemp("", "oriel-user-")
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, os.RemoveAll(dir)) }()
+	require.NoError(t, os.Chmod(dir, 0o777))
+	out, err := exec.Command("install", orielPath, must(os.Executable()), dir).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+
+	cmd := orielCommand(t, "trace", "-n", "2", "./"+filepath.Base(must(os.Executable())))
+	cmd.Path, cmd.Dir, cmd.Env = filepath.Join(dir, "oriel"), dir, append(cmd.Env, tracedPart+"=idle")
+	if os.Getuid() == 0 {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+	}
+	got := outcomeOf(t, cmd)
+	t.Log("\n" + got.stderr)
+	assert.Equal(t, 7, got.code)
+	assert.Contains(t, got.stderr, "lacks CAP_BPF and CAP_PERFMON")
+	assert.Contains(t, got.stderr, "barrier")
+	assert.NotContains(t, got.stderr, "Queued for a CPU")
+	assert.Contains(t, readTimeline(t, filepath.Join(dir, "oriel-trace.json")), "rank 1/process_name")
+}
+
+func TestTraceRefusesBeforeTheJobRuns(t *testing.T) {
+	t.Parallel()
+	missing := filepath.Join(t.TempDir(), "missing")
+	got := outcomeOf(t, orielCommand(t, "trace", "-n", "1", "-o", missing+"/t.json", "echo", "ran"))
+	assert.Equal(t, outcome{"", "oriel trace: open " + missing + "/t.json: no such file or directory\n", 1}, got)
+	assert.Equal(t, 127, outcomeOf(t, orielCommand(t, "trace", "-n", "1", "-o", missing, missing)).code)
+	assert.NoFileExists(t, missing)
+	assert.Equal(t, 2, outcomeOf(t, orielCommand(t, "trace", "true")).code)
+}
