@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/suggest"
 	"github.com/oriel-hpc/oriel/ucs/threadmode"
 )
 
@@ -136,7 +137,11 @@ func Parse(text string) (Case, error) {
 	all := All()
 	i := slices.IndexFunc(all, func(c Case) bool { return c.label == name })
 	if i < 0 {
-		return Case{}, fault.Invalid("case %.40q: want one of %s", text, strings.Trim(fmt.Sprint(all), "[]"))
+		names, hint := strings.Trim(fmt.Sprint(all), "[]"), ""
+		if likely := suggest.Likely(name, strings.Fields(names)); likely != "" {
+			hint = "; did you mean " + likely + "?"
+		}
+		return Case{}, fault.Invalid("case %.40q: want one of %s%s", text, names, hint)
 	}
 	c := all[i]
 	if !sized {
@@ -158,6 +163,14 @@ func Parse(text string) (Case, error) {
 
 // String gives the form that Parse reads, with a size if it was given one.
 func (c Case) String() string { return c.label }
+
+// Name is String without the size.
+func (c Case) Name() string { return c.def.name }
+
+// Takes reports whether the case can be run at a size.
+func (c Case) Takes(size int) bool {
+	return c.def.unit != 0 && size > 0 && size <= c.def.most && size%c.def.unit == 0
+}
 
 // Summary says what one operation is.
 func (c Case) Summary() string { return c.def.summary }

@@ -1,0 +1,110 @@
+// Package report writes benchmark results as text and as a chart.
+package report
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+)
+
+// A Result is one benchmark at one size. Times are nanoseconds an operation. A
+// field that the benchmark does not measure is zero.
+type Result struct {
+	Name       string  `json:"name"`
+	Bytes      int     `json:"bytes"`
+	Transport  string  `json:"transport"`
+	Threads    int     `json:"threads,omitempty"`
+	Window     int     `json:"outstanding,omitempty"`
+	Iterations int     `json:"iterations,omitempty"` // of all threads
+	PerSample  int     `json:"iterations_per_sample,omitempty"`
+	Median     float64 `json:"median_ns"`
+	P99        float64 `json:"p99_ns,omitempty"`
+	Mean       float64 `json:"mean_ns,omitempty"`
+	Rate       float64 `json:"operations_per_s"`
+}
+
+// Bandwidth is in MiB/s.
+func (r Result) Bandwidth() float64 { return r.Rate * float64(r.Bytes) / (1 << 20) }
+
+func (r Result) label() string {
+	if r.Bytes == 0 {
+		return r.Name
+	}
+	return r.Name + "/" + strconv.Itoa(r.Bytes)
+}
+
+// Formats are the names that a Writer knows.
+var Formats = []string{"table", "plain", "csv", "json", "benchstat"}
+
+// A Writer writes each result as it comes, but JSON at the end.
+type Writer struct {
+	Out     io.Writer
+	Format  string
+	Results []Result // so far
+}
+
+// Add writes a result, and before the first the format's heading.
+func (w *Writer) Add(r Result) error {
+	var heading, row string
+	switch w.Format {
+	case "table":
+		heading = fmt.Sprintf("%-11s %7s %10s %9s %9s %9s %9s %9s\n",
+			"test", "bytes", "iterations", "median us", "p99 us", "mean us", "MiB/s", "msg/s")
+		row = fmt.Sprintf("%-11s %7s %10d %9s %9s %9s %9.1f %9.0f\n",
+			r.Name, shortSize(r.Bytes), r.Iterations, micro(r.Median), micro(r.P99), micro(r.Mean), r.Bandwidth(), r.Rate)
+	case "plain":
+		row = fmt.Sprintf("%s %.1f\n", r.label(), r.Median)
+	case "csv":
+		heading = "name,bytes,transport,threads,outstanding,iterations,iterations_per_sample,median_ns,p99_ns,mean_ns,mib_per_s,operations_per_s\n"
+		row = fmt.Sprintf("%s,%d,%s,%s,%s,%s,%s,%.2f,%s,%s,%.3f,%.1f\n", r.Name, r.Bytes, r.Transport,
+			cell("%d", r.Threads), cell("%d", r.Window), cell("%d", r.Iterations), cell("%d", r.PerSample),
+			r.Median, cell("%.2f", r.P99), cell("%.2f", r.Mean), r.Bandwidth(), r.Rate)
+	case "benchstat":
+		heading = "transport: " + r.Transport + "\n"
+		row = fmt.Sprintf("BenchmarkPerf/%s %d %.2f ns/op%s%s\n", r.label(), max(r.Iterations, 1), r.Median,
+			cell(" %.2f p99-ns/op", r.P99), cell(" %.3f MB/s", r.Rate*float64(r.Bytes)/1e6))
+	}
+	if len(w.Results) == 0 {
+		row = heading + row
+	}
+	w.Results = append(w.Results, r)
+	_, err := io.WriteString(w.Out, row)
+	return err
+}
+
+// Flush writes what waits for the last result.
+func (w *Writer) Flush() error {
+	if w.Format != "json" {
+		return nil
+	}
+	e := json.NewEncoder(w.Out)
+	e.SetIndent("", "  ")
+	return e.Encode(w.Results)
+}
+
+// cell leaves out what was not measured.
+func cell[T int | float64](format string, v T) string {
+	if v == 0 {
+		return ""
+	}
+	return fmt.Sprintf(format, v)
+}
+
+// micro keeps up to 100 seconds within nine columns.
+func micro(ns float64) string {
+	if ns >= 1e7 {
+		return fmt.Sprintf("%.0f", ns/1e3)
+	}
+	return fmt.Sprintf("%.3f", ns/1e3)
+}
+
+// shortSize is exact, and in the form that settings and flags take.
+func shortSize(n int) string {
+	for i, unit := range []string{"g", "m", "k"} {
+		if scale := 1 << (30 - 10*i); n >= scale && n%scale == 0 {
+			return strconv.Itoa(n/scale) + unit
+		}
+	}
+	return strconv.Itoa(n)
+}
