@@ -79,7 +79,7 @@ func TestUsageErrorsExitTwo(t *testing.T) {
 		"info -dZ":                  "choose from -v, -b",
 		"info -d tcp":               "did you mean -t tcp?",
 		"info -t tpc":               "did you mean tcp?",
-		"info --level mutliple":     "did you mean multiple?",
+		"info --level mutliple":     "did you mean multiple?", //nolint:misspell // the mistake under test
 		"info -u q":                 "choose from artsm",
 		"--bogus":                   "unknown flag",
 		"run true":                  "-n N",

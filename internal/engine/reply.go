@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/wire"
+	"github.com/oriel-hpc/oriel/ucs/status"
+)
+
+// This file takes in replies and makes them, under the progress lock.
+
+// onReply settles part of a request. A nil payload is in its place already.
+func (e *Endpoint) onReply(h *wire.Header, payload []byte) error {
+	e.mu.Lock()
+	o := e.slot(h.ID)
+	ok := wire.Code(h.Op) == wire.CodeOK
+	if o == nil || o.owed == 0 || h.Offset > uint64(o.owed) || ok && !o.abandoned && !o.take(payload, int(h.Length), int(h.Offset)) {
+		e.mu.Unlock()
+		return broke(fault.Invalid("a reply fits no request"))
+	}
+	o.owed -= int(h.Offset)
+	if !ok && o.failure == nil {
+		o.failure = e.decodeError(h, payload)
+	}
+	settled := e.settle(o)
+	if settled {
+		e.completed = max(e.completed, o.sequence)
+		if o.abandoned && o.failure == nil && (o.head.Type == wire.Lock || o.head.Type == wire.TryLock) {
+			e.undoLock(o)
+		}
+	}
+	e.in.answered = e.in.answered || e.parting || e.queues[wire.ClassWindow].head != nil
+	pulled := settled && !o.abandoned && o.head.Type == wire.Pull
+	if settled && !pulled {
+		o.complete(o.failure)
+	}
+	e.mu.Unlock()
+	if pulled {
+		o.channel.pulled(o)
+	}
+	return nil
+}
+
+// take stores the n bytes of a reply, unless they are in place, and reports whether they fit.
+func (o *op) take(payload []byte, n, units int) bool {
+	switch {
+	case o.failure != nil:
+		return true // an earlier part was refused, so these have no place
+	case o.head.Flags != 0:
+		if !o.unpackRows(payload) {
+			return false
+		}
+	case n > len(o.dst)-o.got, n != units && o.head.Reads():
+		return false
+	default:
+		copy(o.dst[o.got:], payload)
+	}
+	o.got += n
+	return true
+}
+
+// answer queues a reply that settles units of request id, to leave with the
+// others that this read causes.
+func (e *Endpoint) answer(id uint32, units int, payload []byte) {
+	e.mu.Lock()
+	e.addAnswer(&wire.Header{Type: wire.Reply, ID: id, Offset: uint64(units)}, payload)
+	e.mu.Unlock()
+}
+
+// addAnswer is answer under e.mu. In memory, a short one gains nothing by waiting.
+func (e *Endpoint) addAnswer(h *wire.Header, payload []byte) {
+	if h.Length = uint32(len(payload)); !e.sendShort(h, payload) {
+		e.addFree(h, payload)
+		e.noteAnswer()
+	}
+}
+
+// noteAnswer follows the adding of a reply, under e.mu.
+func (e *Endpoint) noteAnswer() { e.in.answered, e.in.answerBytes = true, e.out.length }
+
+// errorReply is a reply that brings err. Its Target is one more than the rank
+// at fault, where that is a third one.
+func errorReply(id uint32, units int, err error) (wire.Header, []byte) {
+	h := wire.Header{Type: wire.Reply, ID: id, Offset: uint64(units)}
+	if named, ok := err.(*status.Error); ok { //nolint:errorlint // a wrapped one keeps its wrapper's words
+		h.Target, err = uint32(named.Rank+1), named.Err
+	}
+	code, text := wire.EncodeError(err)
+	h.Op = uint8(code)
+	return h, text
+}
+
+func (e *Endpoint) decodeError(h *wire.Header, text []byte) error {
+	err := wire.DecodeError(wire.Code(h.Op), text)
+	if h.Type != wire.Fault && h.Target != 0 {
+		return &status.Error{Rank: int(h.Target - 1), Err: err}
+	}
+	return e.Blame(err)
+}
