@@ -161,7 +161,7 @@ var table = []setting{
 		name:    "SPIN_TIME",
 		initial: "1ms",
 		accepts: "a time from 0 to 8760h, such as 50us, 1ms or a number of seconds",
-		help: "How long a waiter polls before it sleeps.\n" +
+		help: "How long a waiter polls before it sleeps; a fifth of it where ranks outnumber cores.\n" +
 			"Longer saves the cost of waking; 0 leaves the processor to others.",
 		value: field(func(s *Settings) *time.Duration { return &s.SpinTime }, parseTime, formatTime),
 	},

@@ -25,6 +25,9 @@ const (
 	hogTime   = time.Millisecond
 	hogMemory = 50 * time.Millisecond
 
+	// crowdedSpin divides the time that a waiter polls where others need its core.
+	crowdedSpin = 5
+
 	// clockEvery is how many idle turns on memory share one look at the clock.
 	clockEvery = 32
 )
@@ -165,7 +168,11 @@ func (s *spin) look(w *Worker, now time.Duration) time.Duration {
 		s.idleSince = now
 	}
 	s.moved = false
-	s.spent = now-s.idleSince >= w.spinTime
+	limit := w.spinTime
+	if w.sharesP || w.crowded.Load() {
+		limit /= crowdedSpin
+	}
+	s.spent = now-s.idleSince >= limit
 	return now - s.idleSince
 }
 
