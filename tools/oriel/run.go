@@ -105,6 +105,7 @@ func superviseJob(config host.Config) (*host.Job, error) {
 		return nil, err
 	}
 	code := relay(job, signals, config.Grace)
+	signal.Stop(signals) // or nothing could interrupt a report that nobody reads
 	if config.Report {
 		job.ShowReport()
 	}
