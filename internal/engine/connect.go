@@ -24,6 +24,9 @@ func (w *Worker) Connect(ctx context.Context, address []byte) (*Endpoint, error)
 	if err != nil {
 		return nil, err
 	}
+	if err := ctx.Err(); err != nil {
+		return nil, err // a dial might finish before the wait for it had looked at ctx
+	}
 	e := w.endpoint(a.Peer)
 	e.startDial(a)
 	return e, e.awaitUp(ctx)
