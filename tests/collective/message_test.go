@@ -95,7 +95,7 @@ func TestWildcardSeesOnlyItsCommunicatorsMessages(t *testing.T) {
 		_, err = comm.SendRecv(ctx, dup, next(c), 0, []int64{1}, previous(c), 0, make([]int64, 1))
 		require.NoError(t, err)
 		works(ctx, t, c)
-		require.False(t, isDone(r))
+		require.False(t, jobtest.IsDone(r))
 		require.NoError(t, dup.Close(ctx))
 		require.NoError(t, c.Barrier(ctx))
 
@@ -113,7 +113,7 @@ func TestReceiveThatIsGivenUpTakesNoMessage(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, r.Cancel())
 		require.ErrorIs(t, r.Wait(ctx), context.Canceled)
-		_, err = comm.Recv(ended(), c, comm.AnySource, 0, unused)
+		_, err = comm.Recv(jobtest.Ended(), c, comm.AnySource, 0, unused)
 		require.ErrorIs(t, err, context.Canceled)
 		require.NoError(t, c.Barrier(ctx))
 

@@ -14,21 +14,6 @@ import (
 	"github.com/oriel-hpc/oriel/worker"
 )
 
-func ended() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}
-
-func isDone(r worker.Request) bool {
-	select {
-	case <-r.Done():
-		return true
-	default:
-		return false
-	}
-}
-
 func TestPendingRequestOutlivesAWait(t *testing.T) {
 	jobtest.Run(t, 3, mixed, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		if c.Rank() != 0 {
@@ -37,17 +22,17 @@ func TestPendingRequestOutlivesAWait(t *testing.T) {
 		r, err := c.BarrierAsync(ctx)
 		require.NoError(t, err)
 		if c.Rank() == 0 {
-			require.ErrorIs(t, r.Wait(ended()), context.Canceled)
+			require.ErrorIs(t, r.Wait(jobtest.Ended()), context.Canceled)
 			require.ErrorIs(t, r.Cancel(), status.ErrNotCancelable)
-			require.False(t, isDone(r))
+			require.False(t, jobtest.IsDone(r))
 			t.Signal("tried")
 		}
 		if c.Rank() == 1 {
 			<-r.Done() // progress needs no Wait
 		}
 		t.Concurrently(3, func(int) { require.NoError(t, r.Wait(ctx)) })
-		require.True(t, isDone(r))
-		require.NoError(t, r.Wait(ended()))
+		require.True(t, jobtest.IsDone(r))
+		require.NoError(t, r.Wait(jobtest.Ended()))
 	})
 }
 

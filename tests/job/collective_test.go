@@ -38,7 +38,7 @@ func TestBarrierWaitsForEveryRank(t *testing.T) {
 func TestAllgather(t *testing.T) {
 	eachSize(t, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		const most = 1<<17 + 1
-		parts := noise(0, most+c.Size())
+		parts := jobtest.Noise(0, most+c.Size())
 		for _, n := range []int{0, 1, 1000, most} {
 			dst := make([]byte, n*c.Size())
 			require.NoError(t, comm.Allgather(ctx, c, dst, parts[c.Rank():][:n]))
@@ -99,7 +99,7 @@ func overlap(ctx context.Context, t *jobtest.T, c *comm.Comm) error {
 func TestBarrierEndsWithItsContext(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
 		returned := make(chan struct{})
-		err := comm.RunLocal(bounded(t), 2, func(ctx context.Context, c *comm.Comm) error {
+		err := comm.RunLocal(jobtest.Bounded(t), 2, func(ctx context.Context, c *comm.Comm) error {
 			if c.Rank() == 1 {
 				<-returned
 				return nil

@@ -20,30 +20,8 @@ import (
 
 func TestMain(m *testing.M) { jobtest.Main(m) }
 
-// bounded returns a context that turns a hang into a failure.
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), jobtest.DefaultTimeout)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-func ended() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}
-
-// noise returns n bytes that differ with the seed and have no short period.
-func noise(seed, n int) []byte {
-	b := make([]byte, n)
-	for i := range b {
-		b[i] = byte((uint64(seed)<<32 + uint64(i)) * 0x9e3779b97f4a7c15 >> 56)
-	}
-	return b
-}
-
 func TestInitWithoutALauncher(t *testing.T) {
-	ctx := bounded(t)
+	ctx := jobtest.Bounded(t)
 	for range 2 {
 		c, err := comm.Init(ctx, jobtest.TCP.Options(0)...)
 		require.NoError(t, err)
@@ -56,14 +34,14 @@ func TestInitWithoutALauncher(t *testing.T) {
 }
 
 func TestInitRefuses(t *testing.T) {
-	_, err := comm.Init(bounded(t), ucp.WithSetting("PEER_TIMEOUT", "-3"))
+	_, err := comm.Init(jobtest.Bounded(t), ucp.WithSetting("PEER_TIMEOUT", "-3"))
 	assert.ErrorIs(t, err, status.ErrInvalid)
 	assert.ErrorContains(t, err, "PEER_TIMEOUT")
 
-	_, err = comm.Init(bounded(t), ucp.WithThreadLevel(threadmode.LevelMultiple+1))
+	_, err = comm.Init(jobtest.Bounded(t), ucp.WithThreadLevel(threadmode.LevelMultiple+1))
 	assert.ErrorIs(t, err, status.ErrInvalid)
 
-	_, err = comm.Init(ended())
+	_, err = comm.Init(jobtest.Ended())
 	assert.ErrorIs(t, err, context.Canceled)
 }
 

@@ -20,7 +20,7 @@ func barrier(ctx context.Context, c *comm.Comm) error { return c.Barrier(ctx) }
 func TestRunLocalRunsEachRankOnce(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
 		var runs [4]int
-		require.NoError(t, comm.RunLocal(bounded(t), len(runs), func(ctx context.Context, c *comm.Comm) error {
+		require.NoError(t, comm.RunLocal(jobtest.Bounded(t), len(runs), func(ctx context.Context, c *comm.Comm) error {
 			runs[c.Rank()]++
 			return c.Barrier(ctx)
 		}, tr.Options(0)...))
@@ -30,7 +30,7 @@ func TestRunLocalRunsEachRankOnce(t *testing.T) {
 
 func TestRunLocalEndsWithARanksError(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		ctx, planted := bounded(t), errors.New("planted")
+		ctx, planted := jobtest.Bounded(t), errors.New("planted")
 		err := comm.RunLocal(ctx, 3, func(ctx context.Context, c *comm.Comm) error {
 			if c.Rank() == 1 {
 				return planted
@@ -45,7 +45,7 @@ func TestRunLocalEndsWithARanksError(t *testing.T) {
 
 // This is what testing.T.FailNow does to a rank.
 func TestRunLocalEndsWhenARanksGoroutineExits(t *testing.T) {
-	ctx := bounded(t)
+	ctx := jobtest.Bounded(t)
 	err := comm.RunLocal(ctx, 3, func(ctx context.Context, c *comm.Comm) error {
 		if c.Rank() == 1 {
 			runtime.Goexit()
@@ -57,12 +57,12 @@ func TestRunLocalEndsWhenARanksGoroutineExits(t *testing.T) {
 }
 
 func TestRunLocalRefuses(t *testing.T) {
-	ctx := bounded(t)
+	ctx := jobtest.Bounded(t)
 	assert.ErrorIs(t, comm.RunLocal(ctx, 0, barrier), status.ErrInvalid)
 	assert.ErrorIs(t, comm.RunLocal(ctx, -1, barrier), status.ErrInvalid)
 	assert.ErrorIs(t, comm.RunLocal(ctx, 1, nil), status.ErrInvalid)
 	for range jobtest.Short(10, 100) { // the ranks race to report, and the cause must win over its echoes
-		require.ErrorIs(t, comm.RunLocal(ended(), 4, barrier, jobtest.TCP.Options(0)...), context.Canceled)
+		require.ErrorIs(t, comm.RunLocal(jobtest.Ended(), 4, barrier, jobtest.TCP.Options(0)...), context.Canceled)
 	}
 
 	err := comm.RunLocal(ctx, 3, barrier, jobtest.PerRank(func(rank int) []ucp.Option {
@@ -78,7 +78,7 @@ func TestRunLocalRefuses(t *testing.T) {
 
 func TestRanksWithNoTransportInCommon(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		ctx := bounded(t)
+		ctx := jobtest.Bounded(t)
 		err := comm.RunLocal(ctx, 2, barrier, jobtest.PerRank(func(rank int) []ucp.Option {
 			if rank == 1 {
 				return []ucp.Option{ucp.WithSetting("TLS", "self")}

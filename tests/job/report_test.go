@@ -22,11 +22,11 @@ func TestOneRanksBadArgumentFailsACollectiveOnAll(t *testing.T) {
 
 func TestCloseReportsAWriteThatWasRefused(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		ctx, owner := bounded(t), newWorker(t, tr)
+		ctx, owner := jobtest.Bounded(t), jobtest.NewWorker(t, tr)
 		region, err := owner.Register(make([]byte, 8))
 		require.NoError(t, err)
-		ep := connect(t, newWorker(t, tr), owner)
-		remote := unpack(t, ep, region)
+		ep := jobtest.Connect(t, jobtest.NewWorker(t, tr), owner)
+		remote := jobtest.Unpack(t, ep, region)
 		require.NoError(t, region.Close())
 		if err = remote.Put(ctx, 0, []byte{1}); err == nil {
 			err = ep.Close(ctx)

@@ -14,19 +14,10 @@ import (
 	"github.com/oriel-hpc/oriel/worker"
 )
 
-func isDone(r worker.Request) bool {
-	select {
-	case <-r.Done():
-		return true
-	default:
-		return false
-	}
-}
-
 func TestZeroRequestIsComplete(t *testing.T) {
 	var r worker.Request
-	assert.True(t, isDone(r))
-	assert.NoError(t, r.Wait(ended()))
+	assert.True(t, jobtest.IsDone(r))
+	assert.NoError(t, r.Wait(jobtest.Ended()))
 	assert.NoError(t, r.Cancel())
 }
 
@@ -35,7 +26,7 @@ func TestRequestOutlivesAWait(t *testing.T) {
 	jobtest.Run(t, 2, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		w, err := rma.Create(ctx, c, make([]byte, n))
 		require.NoError(t, err)
-		want, got := noise(c.Rank(), n), make([]byte, n)
+		want, got := jobtest.Noise(c.Rank(), n), make([]byte, n)
 
 		put, err := w.PutAsync(ctx, 1-c.Rank(), 0, want)
 		require.NoError(t, err)
@@ -44,15 +35,15 @@ func TestRequestOutlivesAWait(t *testing.T) {
 
 		get, err := w.GetAsync(ctx, 1-c.Rank(), 0, got)
 		require.NoError(t, err)
-		if err := get.Wait(ended()); err != nil {
+		if err := get.Wait(jobtest.Ended()); err != nil {
 			require.ErrorIs(t, err, context.Canceled)
 		}
 		t.Concurrently(3, func(int) { require.NoError(t, get.Wait(ctx)) })
 		require.True(t, bytes.Equal(want, got))
 
 		for _, r := range []worker.Request{put, get} {
-			require.True(t, isDone(r))
-			require.NoError(t, r.Wait(ended()))
+			require.True(t, jobtest.IsDone(r))
+			require.NoError(t, r.Wait(jobtest.Ended()))
 		}
 		require.NoError(t, w.Free(ctx))
 	})

@@ -26,14 +26,14 @@ func elsewhere(f func() error) error {
 }
 
 func TestWorkersTakeTheirModeFromTheContext(t *testing.T) {
-	assert.Equal(t, threadmode.LevelMultiple, newContext(t, jobtest.TCP).ThreadLevel())
+	assert.Equal(t, threadmode.LevelMultiple, jobtest.NewContext(t, jobtest.TCP).ThreadLevel())
 	for level, mode := range map[threadmode.Level]threadmode.Mode{
 		threadmode.LevelSingle:     threadmode.Single,
 		threadmode.LevelFunneled:   threadmode.Serialized,
 		threadmode.LevelSerialized: threadmode.Serialized,
 		threadmode.LevelMultiple:   threadmode.Multi,
 	} {
-		u := newContext(t, jobtest.TCP, ucp.WithThreadLevel(level))
+		u := jobtest.NewContext(t, jobtest.TCP, ucp.WithThreadLevel(level))
 		assert.Equal(t, level, u.ThreadLevel())
 		for range 2 {
 			w, err := u.NewWorker()
@@ -45,11 +45,11 @@ func TestWorkersTakeTheirModeFromTheContext(t *testing.T) {
 
 func TestSingleWorkerRefusesOtherGoroutines(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		ctx := bounded(t)
-		peer := newWorker(t, tr)
-		w := newWorker(t, tr, ucp.WithThreadLevel(threadmode.LevelSingle), ucp.WithSetting("THREAD_CHECK", "y"))
-		ep, region := connect(t, w, peer), allocate(t, peer, 1)
-		remote := unpack(t, ep, region)
+		ctx := jobtest.Bounded(t)
+		peer := jobtest.NewWorker(t, tr)
+		w := jobtest.NewWorker(t, tr, ucp.WithThreadLevel(threadmode.LevelSingle), ucp.WithSetting("THREAD_CHECK", "y"))
+		ep, region := jobtest.Connect(t, w, peer), jobtest.Allocate(t, peer, 1)
+		remote := jobtest.Unpack(t, ep, region)
 		for name, call := range map[string]func() error{
 			"connect":        func() error { _, err := w.Connect(ctx, peer.Address()); return err },
 			"allocate":       func() error { _, err := w.Allocate(1); return err },
@@ -73,9 +73,9 @@ func TestSingleWorkerRefusesOtherGoroutines(t *testing.T) {
 }
 
 func TestNoCheckWhenItIsOff(t *testing.T) {
-	ctx := bounded(t)
-	w := newWorker(t, jobtest.TCP, ucp.WithThreadLevel(threadmode.LevelSingle), ucp.WithSetting("THREAD_CHECK", "n"))
-	ep := connect(t, w, w)
+	ctx := jobtest.Bounded(t)
+	w := jobtest.NewWorker(t, jobtest.TCP, ucp.WithThreadLevel(threadmode.LevelSingle), ucp.WithSetting("THREAD_CHECK", "n"))
+	ep := jobtest.Connect(t, w, w)
 	assert.NoError(t, elsewhere(func() error { return ep.Flush(ctx) }))
 }
 

@@ -14,59 +14,25 @@ import (
 	"github.com/oriel-hpc/oriel/worker"
 )
 
-// newContext returns a context that is closed when the test ends.
-func newContext(t *testing.T, tr jobtest.Transport, options ...ucp.Option) *ucp.Context {
-	u, err := ucp.NewContext(append(tr.Options(0), options...)...)
-	require.NoError(t, err)
-	ctx := bounded(t)
-	t.Cleanup(func() { assert.NoError(t, u.Close(ctx)) })
-	return u
-}
-
-// newWorker returns a worker with a context of its own.
-func newWorker(t *testing.T, tr jobtest.Transport, options ...ucp.Option) *worker.Worker {
-	w, err := newContext(t, tr, options...).NewWorker()
-	require.NoError(t, err)
-	return w
-}
-
-func connect(t *testing.T, from, to *worker.Worker) *worker.Endpoint {
-	ep, err := from.Connect(bounded(t), to.Address())
-	require.NoError(t, err)
-	return ep
-}
-
-func unpack(t *testing.T, ep *worker.Endpoint, region *worker.Region) *worker.RemoteRegion {
-	remote, err := ep.Unpack(bounded(t), region.Key())
-	require.NoError(t, err)
-	return remote
-}
-
-func allocate(t *testing.T, w *worker.Worker, size int) *worker.Region {
-	region, err := w.Allocate(size)
-	require.NoError(t, err)
-	return region
-}
-
 func TestRegions(t *testing.T) {
 	const size = 1<<20 + 3
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		ctx := bounded(t)
-		owner := newWorker(t, tr)
+		ctx := jobtest.Bounded(t)
+		owner := jobtest.NewWorker(t, tr)
 		registered, err := owner.Register(make([]byte, size))
 		require.NoError(t, err)
-		regions := []*worker.Region{allocate(t, owner, size), registered}
+		regions := []*worker.Region{jobtest.Allocate(t, owner, size), registered}
 
 		for name, ep := range map[string]*worker.Endpoint{
-			"self":     connect(t, owner, owner),
-			string(tr): connect(t, newWorker(t, tr), owner),
+			"self":     jobtest.Connect(t, owner, owner),
+			string(tr): jobtest.Connect(t, jobtest.NewWorker(t, tr), owner),
 		} {
 			assert.Equal(t, name, ep.Transport())
 			for _, region := range regions {
-				remote := unpack(t, ep, region)
+				remote := jobtest.Unpack(t, ep, region)
 				clear(region.Bytes())
 				for _, n := range []int{0, 1, 5000, size} {
-					want, got := noise(n, n), make([]byte, n)
+					want, got := jobtest.Noise(n, n), make([]byte, n)
 					require.NoError(t, remote.Put(ctx, size-n, want))
 					require.NoError(t, ep.Flush(ctx))
 					require.True(t, bytes.Equal(want, region.Bytes()[size-n:]), "put of %d bytes over %s", n, name)
@@ -84,8 +50,8 @@ func TestRegions(t *testing.T) {
 
 func TestBadAddressesAndKeys(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		ctx := bounded(t)
-		a, b := newWorker(t, tr), newWorker(t, tr)
+		ctx := jobtest.Bounded(t)
+		a, b := jobtest.NewWorker(t, tr), jobtest.NewWorker(t, tr)
 		address := b.Address()
 		for _, bad := range [][]byte{nil, []byte("not an address"), address[:len(address)-1]} {
 			_, err := a.Connect(ctx, bad)
@@ -93,20 +59,20 @@ func TestBadAddressesAndKeys(t *testing.T) {
 		}
 		_, err := a.Connect(ctx, make([]byte, 1<<20))
 		assert.ErrorIs(t, err, status.ErrLimit)
-		_, err = a.Connect(ended(), address)
+		_, err = a.Connect(jobtest.Ended(), address)
 		assert.ErrorIs(t, err, context.Canceled)
 		_, err = a.Allocate(-1)
 		assert.ErrorIs(t, err, status.ErrInvalid)
 
-		ep, region := connect(t, a, b), allocate(t, b, 8)
+		ep, region := jobtest.Connect(t, a, b), jobtest.Allocate(t, b, 8)
 		key := region.Key()
 		for _, bad := range [][]byte{nil, key[:len(key)-1]} {
 			_, err := ep.Unpack(ctx, bad)
 			assert.ErrorIs(t, err, status.ErrInvalid)
 		}
-		_, err = ep.Unpack(ctx, allocate(t, a, 8).Key())
+		_, err = ep.Unpack(ctx, jobtest.Allocate(t, a, 8).Key())
 		assert.ErrorIs(t, err, status.ErrClosed, "another worker's key looks like that of a closed region")
-		require.NoError(t, unpack(t, ep, region).Put(ctx, 0, []byte{1}), "the endpoint is still of use")
+		require.NoError(t, jobtest.Unpack(t, ep, region).Put(ctx, 0, []byte{1}), "the endpoint is still of use")
 		require.NoError(t, ep.Flush(ctx))
 
 		require.NoError(t, region.Close())
@@ -117,9 +83,9 @@ func TestBadAddressesAndKeys(t *testing.T) {
 
 func TestMessageAndReply(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		ctx := bounded(t)
-		client, server := newWorker(t, tr), newWorker(t, tr)
-		ep := connect(t, client, server)
+		ctx := jobtest.Bounded(t)
+		client, server := jobtest.NewWorker(t, tr), jobtest.NewWorker(t, tr)
+		ep := jobtest.Connect(t, client, server)
 		require.NoError(t, ep.SendTag(ctx, 0x17, []byte("ping")))
 
 		buf := make([]byte, 16)
@@ -137,15 +103,15 @@ func TestMessageAndReply(t *testing.T) {
 
 func TestClosing(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		ctx := bounded(t)
-		u := newContext(t, tr)
+		ctx := jobtest.Bounded(t)
+		u := jobtest.NewContext(t, tr)
 		a, err := u.NewWorker()
 		require.NoError(t, err)
-		b := newWorker(t, tr)
-		region := allocate(t, b, 1)
+		b := jobtest.NewWorker(t, tr)
+		region := jobtest.Allocate(t, b, 1)
 
-		ep := connect(t, a, b)
-		remote := unpack(t, ep, region)
+		ep := jobtest.Connect(t, a, b)
+		remote := jobtest.Unpack(t, ep, region)
 		require.NoError(t, remote.Put(ctx, 0, []byte{7}))
 		require.NoError(t, ep.Close(ctx))
 		assert.Equal(t, []byte{7}, region.Bytes(), "Close flushes")
@@ -153,7 +119,7 @@ func TestClosing(t *testing.T) {
 		assert.ErrorIs(t, remote.Put(ctx, 0, []byte{8}), status.ErrClosed)
 		assert.ErrorIs(t, ep.Flush(ctx), status.ErrClosed)
 
-		remote = unpack(t, connect(t, a, b), region)
+		remote = jobtest.Unpack(t, jobtest.Connect(t, a, b), region)
 		received := make(chan error)
 		go func() {
 			_, err := a.RecvTag(ctx, 0, 0, nil)
@@ -174,9 +140,9 @@ func TestClosing(t *testing.T) {
 
 func TestPeerThatHasClosedIsAnError(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		ctx := bounded(t)
-		a, b := newWorker(t, tr), newWorker(t, tr)
-		ep := connect(t, a, b)
+		ctx := jobtest.Bounded(t)
+		a, b := jobtest.NewWorker(t, tr), jobtest.NewWorker(t, tr)
+		ep := jobtest.Connect(t, a, b)
 		require.NoError(t, b.Close(ctx))
 		_, err := ep.RecvTag(ctx, 0, 0, nil)
 		assert.Error(t, err)
@@ -187,17 +153,17 @@ func TestPeerThatHasClosedIsAnError(t *testing.T) {
 func TestSecret(t *testing.T) {
 	const right, wrong = "open sesame", "open barley"
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		ctx := bounded(t)
-		server := newWorker(t, tr, ucp.WithSetting("SECRET", right))
+		ctx := jobtest.Bounded(t)
+		server := jobtest.NewWorker(t, tr, ucp.WithSetting("SECRET", right))
 		assert.NotContains(t, string(server.Address()), right)
 
 		for _, secret := range []string{wrong, ""} {
-			_, err := newWorker(t, tr, ucp.WithSetting("SECRET", secret)).Connect(ctx, server.Address())
+			_, err := jobtest.NewWorker(t, tr, ucp.WithSetting("SECRET", secret)).Connect(ctx, server.Address())
 			require.ErrorIs(t, err, status.ErrInvalid)
 			assert.Regexp(t, "(?i)secret", err.Error())
 			assert.NotContains(t, err.Error(), "open ")
 		}
-		client := newWorker(t, tr, ucp.WithSetting("SECRET", right))
-		assert.NoError(t, connect(t, client, server).Flush(ctx), "the server goes on")
+		client := jobtest.NewWorker(t, tr, ucp.WithSetting("SECRET", right))
+		assert.NoError(t, jobtest.Connect(t, client, server).Flush(ctx), "the server goes on")
 	})
 }

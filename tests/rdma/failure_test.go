@@ -22,7 +22,7 @@ import (
 // An idle queue pair sees nothing of a death, and the timeout here outlasts the test.
 func TestKilledPeerIsNoticedOnAnIdleConnection(t *testing.T) {
 	jobtest.RDMA.SkipIfUnavailable(t)
-	ctx := bounded(t)
+	ctx := jobtest.Bounded(t)
 	u, err := ucp.NewContext(append(jobtest.RDMA.Options(0), ucp.WithSetting("PEER_TIMEOUT", "3600"))...)
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, u.Close(ctx)) }()

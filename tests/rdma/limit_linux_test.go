@@ -22,7 +22,7 @@ import (
 func underLockLimit(t *testing.T, limit uint64, f func(context.Context)) (warnings []string, parent bool) {
 	if isChild() {
 		require.NoError(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: limit, Max: limit}))
-		f(bounded(t))
+		f(jobtest.Bounded(t))
 		return nil, false
 	}
 	jobtest.RDMA.SkipIfUnavailable(t)

@@ -27,13 +27,6 @@ func across(transports ...jobtest.Transport) jobtest.Options {
 	return jobtest.Options{Placements: []jobtest.Placement{jobtest.Processes}, Transports: transports}
 }
 
-// bounded returns a context that turns a hang into a failure.
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), jobtest.DefaultTimeout)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 // eachWindow runs f on an allocated and then on a created window, of n elements a rank.
 func eachWindow[E any](ctx context.Context, t *jobtest.T, c *comm.Comm, n int, f func(*rma.Window[E]), options ...rma.Option) {
 	use := func(w *rma.Window[E], err error) {
@@ -114,7 +107,7 @@ func isChild() bool { return os.Getenv(childVariable) != "" }
 
 // child returns a command that runs t again, as its own helper.
 func child(t *testing.T) *exec.Cmd {
-	cmd := exec.CommandContext(bounded(t), os.Args[0], "-test.run=^"+t.Name()+"$")
+	cmd := exec.CommandContext(jobtest.Bounded(t), os.Args[0], "-test.run=^"+t.Name()+"$")
 	cmd.Env = append(os.Environ(), childVariable+"=y")
 	return cmd
 }
@@ -130,13 +123,13 @@ func TestAskingForRDMAWithoutADeviceGivesTheReason(t *testing.T) {
 			reason = u.Err
 		}
 	}
-	require.NoError(t, automatic.Close(bounded(t)))
+	require.NoError(t, automatic.Close(jobtest.Bounded(t)))
 	require.ErrorIs(t, reason, status.ErrUnavailable)
 	require.Greater(t, len(reason.Error()), len(status.ErrUnavailable.Error()))
 
 	t.Setenv("ORIEL_TLS", "rdma")
 	_, contextErr := ucp.NewContext()
-	_, initErr := comm.Init(bounded(t))
+	_, initErr := comm.Init(jobtest.Bounded(t))
 	for _, err := range []error{contextErr, initErr} {
 		assert.ErrorIs(t, err, status.ErrUnavailable)
 		assert.ErrorContains(t, err, reason.Error())

@@ -32,7 +32,7 @@ func TestWhatTheNetworkSees(t *testing.T) {
 	for _, encrypt := range []string{"n", "y"} {
 		t.Run(encrypt, func(t *testing.T) {
 			eachWay(t, func(t *testing.T, connect way) {
-				ctx, r, server := bounded(t), new(relay), newNode(t, nil, "ENCRYPT", encrypt)
+				ctx, r, server := jobtest.Bounded(t), new(relay), newNode(t, nil, "ENCRYPT", encrypt)
 				ep, err := connect(t, r, newNode(t, nil, "ENCRYPT", encrypt), server)
 				require.NoError(t, err)
 				remote, buf := openRegion(ctx, t, ep, server, append([]byte(got), make([]byte, len(put))...)), make([]byte, 100)
@@ -64,7 +64,7 @@ func TestListenerOfARankKeepsTheJobsSecretOffTheNetwork(t *testing.T) {
 
 func TestChangedByteFailsThePeer(t *testing.T) {
 	eachWay(t, func(t *testing.T, connect way) {
-		ctx, r, server := bounded(t), new(relay), newNode(t, nil, "ENCRYPT", "y")
+		ctx, r, server := jobtest.Bounded(t), new(relay), newNode(t, nil, "ENCRYPT", "y")
 		ep, err := connect(t, r, newNode(t, nil, "ENCRYPT", "y"), server)
 		require.NoError(t, err)
 		mem := make([]byte, 2000)

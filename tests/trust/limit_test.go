@@ -83,7 +83,7 @@ func TestPeerThatOverstepsIsFailed(t *testing.T) {
 			for i := 0; i < c.count && err == nil; i++ {
 				_, err = socket.Write(frame)
 			}
-			err = server.failure(bounded(t))
+			err = server.failure(jobtest.Bounded(t))
 			assert.ErrorIs(t, err, status.ErrPeerFailed)
 			assert.ErrorContains(t, err, c.want)
 		})
@@ -91,7 +91,7 @@ func TestPeerThatOverstepsIsFailed(t *testing.T) {
 }
 
 func TestServerDropsAnOversizedGreeting(t *testing.T) {
-	l, err := newNode(t, nil, patient...).Listen(bounded(t), anyPort)
+	l, err := newNode(t, nil, patient...).Listen(jobtest.Bounded(t), anyPort)
 	require.NoError(t, err)
 	c := dialRaw(t, l.Addr().String())
 	session, err := handshake.Dial(c, terms, handmade, anyWorker)
@@ -101,7 +101,7 @@ func TestServerDropsAnOversizedGreeting(t *testing.T) {
 }
 
 func TestOneStrangerTooManyDropsTheOldest(t *testing.T) {
-	l, err := newNode(t, nil, patient...).Listen(bounded(t), anyPort)
+	l, err := newNode(t, nil, patient...).Listen(jobtest.Bounded(t), anyPort)
 	require.NoError(t, err)
 	var strangers []net.Conn
 	for range engine.MaxStrangers + 1 {
@@ -136,7 +136,7 @@ func TestLimitsOfAnEndpoint(t *testing.T) {
 }
 
 func TestLimitsOfAJob(t *testing.T) {
-	ctx, options := bounded(t), jobtest.TCP.Options(0)
+	ctx, options := jobtest.Bounded(t), jobtest.TCP.Options(0)
 	assert.ErrorIs(t, comm.RunLocal(ctx, 1025, func(context.Context, *comm.Comm) error { return nil }, options...), status.ErrLimit)
 	require.NoError(t, comm.RunLocal(ctx, 1, func(ctx context.Context, c *comm.Comm) error {
 		assert.ErrorIs(t, comm.Send(ctx, c, 0, math.MaxInt32+1, []byte{1}), status.ErrInvalid)

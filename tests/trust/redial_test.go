@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/oriel-hpc/oriel/tests/internal/jobtest"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -43,7 +44,7 @@ func TestWrongSecretIsNotTriedAgain(t *testing.T) {
 func TestRefusedDialIsNotTriedAgain(t *testing.T) {
 	client := newNode(t, nil)
 	client.tcp.refuse = true
-	_, err := client.Connect(bounded(t), newNode(t, nil).Address())
+	_, err := client.Connect(jobtest.Bounded(t), newNode(t, nil).Address())
 	assert.ErrorIs(t, err, syscall.ECONNREFUSED)
 	assert.EqualValues(t, 1, client.tcp.dials.Load())
 }

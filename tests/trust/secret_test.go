@@ -106,7 +106,7 @@ func TestSecretIsNeverShown(t *testing.T) {
 
 	for _, setting := range []string{"ORIEL_SECRET=" + secret, "ORIEL_SECRET_FILE=" + file} {
 		run := func(args ...string) (string, error) {
-			cmd := exec.CommandContext(bounded(t), oriel, args...)
+			cmd := exec.CommandContext(jobtest.Bounded(t), oriel, args...)
 			cmd.Env = append(os.Environ(), setting, "ORIEL_SECERT="+secret, "ORIEL_LOG_LEVEL=debug", "ORIEL_TLS=shm,tcp",
 				"ORIEL_NET_DEVICES="+jobtest.TCP.Devices(), reportVariable+"="+dir, "GORACE=atexit_sleep_ms=0")
 			output, err := cmd.CombinedOutput()

@@ -41,13 +41,6 @@ func TestMain(m *testing.M) {
 	jobtest.Main(m)
 }
 
-// bounded returns a context that turns a hang into a failure. It outlasts later cleanups.
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), jobtest.DefaultTimeout)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 // A detour is TCP whose every connection goes to a place that the test chooses.
 type detour struct {
 	transport.Transport
@@ -96,7 +89,7 @@ func newNode(t *testing.T, job *engine.Job, settings ...string) *node {
 	n := &node{tcp: new(detour), failures: make(chan error, 8)}
 	n.tcp.Transport, err = tcp.New(loaded)
 	require.NoError(t, err)
-	c, ctx := engine.NewContext(threadmode.LevelMultiple, loaded, []transport.Transport{n.tcp}, nil), bounded(t)
+	c, ctx := engine.NewContext(threadmode.LevelMultiple, loaded, []transport.Transport{n.tcp}, nil), jobtest.Bounded(t)
 	t.Cleanup(func() {
 		_ = c.Close(ctx) // it reports the peers that a test has broken
 		assert.NoError(t, ctx.Err())
@@ -130,13 +123,13 @@ func eachWay(t *testing.T, f func(*testing.T, way)) {
 func byAddress(t *testing.T, r *relay, client, server *node) (*worker.Endpoint, error) {
 	address := server.Address()
 	client.tcp.via = r.start(t, server.tcp.listening)
-	return client.Connect(bounded(t), address)
+	return client.Connect(jobtest.Bounded(t), address)
 }
 
 const greeting = "a greeting for the server alone"
 
 func byListener(t *testing.T, r *relay, client, server *node) (*worker.Endpoint, error) {
-	ctx := bounded(t)
+	ctx := jobtest.Bounded(t)
 	l, err := server.Listen(ctx, anyPort)
 	require.NoError(t, err)
 	served := make(chan struct{})

@@ -35,7 +35,7 @@ func TestActiveMessagesWaitForTheirHandlerInOrder(t *testing.T) {
 		var requests []worker.Request
 		for _, header := range []int{0, 3, 64 << 10} {
 			for _, payload := range sizes {
-				m := worker.ActiveMessage{Header: noise(len(want), header), Payload: noise(len(want)+100, payload)}
+				m := worker.ActiveMessage{Header: jobtest.Noise(len(want), header), Payload: jobtest.Noise(len(want)+100, payload)}
 				r, err := p.toB.SendActiveAsync(ctx, id, m.Header, m.Payload)
 				require.NoError(t, err)
 				want, requests = append(want, m), append(requests, r)
@@ -77,10 +77,10 @@ func TestHandlersReplyAtLevelSingle(t *testing.T) {
 		}))
 		replies := collect(t, p.a, 2)
 		for _, n := range sizes {
-			require.NoError(t, p.toB.SendActive(ctx, 1, []byte("echo"), noise(n, n)))
+			require.NoError(t, p.toB.SendActive(ctx, 1, []byte("echo"), jobtest.Noise(n, n)))
 			require.ErrorIs(t, await(ctx, t, errs), threadmode.ErrViolation, "only the handler's context is exempt")
 			require.NoError(t, await(ctx, t, errs))
-			requireBytes(t, noise(n, n), await(ctx, t, replies).Payload)
+			requireBytes(t, jobtest.Noise(n, n), await(ctx, t, replies).Payload)
 		}
 	}, ucp.WithThreadLevel(threadmode.LevelSingle), ucp.WithSetting("THREAD_CHECK", "y"))
 }
@@ -102,7 +102,7 @@ func TestCloseEndsAHandlersContext(t *testing.T) {
 
 // useWindow writes and reads a target's memory under its lock.
 func useWindow(ctx context.Context, t *jobtest.T, win *rma.Window[byte], target, seed int) {
-	data, got := noise(seed, win.Len(target)), make([]byte, win.Len(target))
+	data, got := jobtest.Noise(seed, win.Len(target)), make([]byte, win.Len(target))
 	require.NoError(t, win.Lock(ctx, target, rma.LockExclusive))
 	require.NoError(t, win.Put(ctx, target, 0, data))
 	require.NoError(t, win.Get(ctx, target, 0, got))

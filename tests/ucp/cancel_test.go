@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/oriel-hpc/oriel/tests/internal/jobtest"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -19,7 +20,7 @@ func longer(d time.Duration) time.Duration { return 2*d + 50*time.Microsecond }
 func TestCancelReceive(t *testing.T) {
 	eachPair(t, func(ctx context.Context, t *testing.T, p pair) {
 		for _, n := range []int{8, large} {
-			data, untouched, buf := noise(1, n), make([]byte, n), make([]byte, n)
+			data, untouched, buf := jobtest.Noise(1, n), make([]byte, n), make([]byte, n)
 			first, err := p.b.RecvTagAsync(ctx, 1, exact, untouched, nil)
 			require.NoError(t, err)
 			second, err := p.b.RecvTagAsync(ctx, 1, exact, buf, nil)
@@ -38,7 +39,7 @@ func TestCancelReceive(t *testing.T) {
 }
 
 func TestReceiveThatGivesUpConsumesNothing(t *testing.T) {
-	data, zeros := noise(1, slow), make([]byte, slow)
+	data, zeros := jobtest.Noise(1, slow), make([]byte, slow)
 	eachPair(t, func(ctx context.Context, t *testing.T, p pair) {
 		sent := send(ctx, t, p.toB, 1, data)
 		require.NoError(t, p.toB.SendTag(ctx, 1, []byte("second")))
@@ -64,7 +65,7 @@ func TestReceiveThatGivesUpConsumesNothing(t *testing.T) {
 }
 
 func TestSendThatGivesUpIsWholeOrAbsent(t *testing.T) {
-	data, marker := noise(1, slow), []byte("marker")
+	data, marker := jobtest.Noise(1, slow), []byte("marker")
 	eachPair(t, func(ctx context.Context, t *testing.T, p pair) {
 		src, buf := make([]byte, slow), make([]byte, slow)
 		for d, delivered := time.Duration(0), false; !delivered; d = longer(d) {
@@ -116,12 +117,12 @@ func TestCloseEndsWhatWaits(t *testing.T) {
 
 // A server's loop of receives from anyone must not end because one client left.
 func TestSenderThatLeavesFailsNoReceiveFromAnyone(t *testing.T) {
-	data := noise(1, slow)
+	data := jobtest.Noise(1, slow)
 	eachPair(t, func(ctx context.Context, t *testing.T, p pair) {
 		buf := make([]byte, slow)
 		for _, underWay := range []bool{false, true} {
-			leaver := newWorker(t, p.transport)
-			send(ctx, t, connect(t, leaver, p.b), 1, data)
+			leaver := jobtest.NewWorker(t, p.transport)
+			send(ctx, t, jobtest.Connect(t, leaver, p.b), 1, data)
 			offered, err := p.b.ProbeTag(ctx, 1, exact)
 			require.NoError(t, err)
 			leave := func() {

@@ -115,10 +115,10 @@ func (p process) left(ctx context.Context, t *testing.T) (lengths []int) {
 
 func TestClientProcessesReadARegionAndOneIsKilled(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		ctx, s := bounded(t), newServer(t, tr)
-		region := allocate(t, s.Worker, 1<<20+3, worker.ReadOnly())
-		copy(region.Bytes(), noise(1, 1<<20+3))
-		bystander := s.admit(ctx, t, newWorker(t, tr, withSecret), s.address)
+		ctx, s := jobtest.Bounded(t), newServer(t, tr)
+		region := jobtest.Allocate(t, s.Worker, 1<<20+3, worker.ReadOnly())
+		copy(region.Bytes(), jobtest.Noise(1, 1<<20+3))
+		bystander := s.admit(ctx, t, jobtest.NewWorker(t, tr, withSecret), s.address)
 
 		victim := s.serveProcess(ctx, t, tr, region)
 		sent := send(ctx, t, victim.endpoint, tagNever, make([]byte, large))

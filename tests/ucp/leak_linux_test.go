@@ -27,15 +27,15 @@ func held(t require.TestingT) (descriptors, mappings int) {
 
 func TestClientsComeAndGoWithNoLeak(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		ctx, s, clients := bounded(t), newServer(t, tr), newContext(t, tr, withSecret)
-		shared := allocate(t, s.Worker, 4096)
+		ctx, s, clients := jobtest.Bounded(t), newServer(t, tr), jobtest.NewContext(t, tr, withSecret)
+		shared := jobtest.Allocate(t, s.Worker, 4096)
 		visit := func() weak.Pointer[worker.Endpoint] {
 			client, err := clients.NewWorker()
 			require.NoError(t, err)
 			p := s.admit(ctx, t, client, s.address)
 			p.exchange(ctx, t)
-			require.NoError(t, unpack(t, p.toB, shared).Put(ctx, 0, []byte("here")))
-			unpack(t, p.toA, allocate(t, client, 4096))
+			require.NoError(t, jobtest.Unpack(t, p.toB, shared).Put(ctx, 0, []byte("here")))
+			jobtest.Unpack(t, p.toA, jobtest.Allocate(t, client, 4096))
 			send(ctx, t, p.toB, tagNever, make([]byte, large))
 			require.NoError(t, client.Close(ctx))
 			await(ctx, t, p.toA.Done())

@@ -40,10 +40,10 @@ type failure struct {
 func newServer(t *testing.T, tr jobtest.Transport, options ...ucp.Option) *server {
 	s := &server{failures: make(chan failure, 64)}
 	var err error
-	s.Worker, err = newContext(t, tr, append(options, withSecret)...).NewWorker(
+	s.Worker, err = jobtest.NewContext(t, tr, append(options, withSecret)...).NewWorker(
 		worker.WithFailureHandler(func(_ context.Context, e *worker.Endpoint, err error) { s.failures <- failure{e, err} }))
 	require.NoError(t, err)
-	s.listener, err = s.Listen(bounded(t), anyPort)
+	s.listener, err = s.Listen(jobtest.Bounded(t), anyPort)
 	require.NoError(t, err)
 	s.address = s.listener.Addr().String()
 	return s
@@ -79,7 +79,7 @@ func dial(ctx context.Context, client *worker.Worker, address string, result **w
 
 // exchange sends a large message each way.
 func (p pair) exchange(ctx context.Context, t *testing.T) {
-	there, back := noise(1, large), noise(2, large)
+	there, back := jobtest.Noise(1, large), jobtest.Noise(2, large)
 	requests := []worker.Request{send(ctx, t, p.toB, 1, there), send(ctx, t, p.toA, 2, back)}
 	expect(ctx, t, p.b, 1, there)
 	expect(ctx, t, p.a, 2, back)
@@ -88,7 +88,7 @@ func (p pair) exchange(ctx context.Context, t *testing.T) {
 
 func TestRejectThenAccept(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		ctx, s, client := bounded(t), newServer(t, tr), newWorker(t, tr, withSecret)
+		ctx, s, client := jobtest.Bounded(t), newServer(t, tr), jobtest.NewWorker(t, tr, withSecret)
 		dialed := dial(ctx, client, s.address, nil, worker.WithGreeting([]byte("version 1")))
 		request := s.next(ctx, t)
 		assert.Equal(t, "version 1", string(request.Greeting()))
@@ -119,8 +119,8 @@ func TestRejectThenAccept(t *testing.T) {
 }
 
 func TestWrongSecretNeverReachesTheServer(t *testing.T) {
-	ctx, s := bounded(t), newServer(t, jobtest.TCP)
-	_, err := newWorker(t, jobtest.TCP, ucp.WithSetting("SECRET", "not "+secret)).Dial(ctx, s.address)
+	ctx, s := jobtest.Bounded(t), newServer(t, jobtest.TCP)
+	_, err := jobtest.NewWorker(t, jobtest.TCP, ucp.WithSetting("SECRET", "not "+secret)).Dial(ctx, s.address)
 	assert.ErrorIs(t, err, status.ErrPeerFailed)
 	assert.ErrorContains(t, err, "secret")
 	_, err = s.listener.Next(within(t, brief))
@@ -129,13 +129,13 @@ func TestWrongSecretNeverReachesTheServer(t *testing.T) {
 	silent, err := net.Dial("tcp", s.address)
 	require.NoError(t, err)
 	defer silent.Close()
-	s.admit(ctx, t, newWorker(t, jobtest.TCP, withSecret), s.address).exchange(ctx, t)
+	s.admit(ctx, t, jobtest.NewWorker(t, jobtest.TCP, withSecret), s.address).exchange(ctx, t)
 	assert.Empty(t, s.failures)
 }
 
 func TestListenerMistakes(t *testing.T) {
-	ctx, s := bounded(t), newServer(t, jobtest.TCP)
-	client, secretless := newWorker(t, jobtest.TCP, withSecret), newWorker(t, jobtest.TCP)
+	ctx, s := jobtest.Bounded(t), newServer(t, jobtest.TCP)
+	client, secretless := jobtest.NewWorker(t, jobtest.TCP, withSecret), jobtest.NewWorker(t, jobtest.TCP)
 	_, err := secretless.Listen(ctx, anyPort)
 	assert.ErrorIs(t, err, status.ErrInvalid)
 	assert.ErrorContains(t, err, "ORIEL_SECRET")
@@ -151,7 +151,7 @@ func TestListenerMistakes(t *testing.T) {
 
 func TestClientThatGivesUpHarmsNobody(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		ctx, s, client := bounded(t), newServer(t, tr), newWorker(t, tr, withSecret)
+		ctx, s, client := jobtest.Bounded(t), newServer(t, tr), jobtest.NewWorker(t, tr, withSecret)
 		impatient, cancel := context.WithCancel(ctx)
 		defer cancel()
 		dialed := dial(impatient, client, s.address, nil)
@@ -162,7 +162,7 @@ func TestClientThatGivesUpHarmsNobody(t *testing.T) {
 		require.ErrorIs(t, err, status.ErrPeerFailed)
 		s.admit(ctx, t, client, s.address).exchange(ctx, t)
 
-		dialed = dial(ctx, newWorker(t, tr, withSecret), s.address, nil)
+		dialed = dial(ctx, jobtest.NewWorker(t, tr, withSecret), s.address, nil)
 		s.next(ctx, t)
 		require.NoError(t, s.Close(ctx))
 		assert.ErrorIs(t, <-dialed, status.ErrPeerFailed, "the server closed without an answer")
@@ -214,9 +214,9 @@ func TestChoiceOfTransport(t *testing.T) {
 			{both, both, best}, {both, "tcp", "tcp"}, {"tcp", both, "tcp"}, {best, "tcp", ""}, {"tcp", best, ""},
 		} {
 			t.Run(c.server+" and "+c.client, func(t *testing.T) {
-				ctx, s := bounded(t), newServer(t, tr, ucp.WithSetting("TLS", c.server))
+				ctx, s := jobtest.Bounded(t), newServer(t, tr, ucp.WithSetting("TLS", c.server))
 				address, relayed := forward(t, s.address)
-				client := newWorker(t, tr, withSecret, ucp.WithSetting("TLS", c.client))
+				client := jobtest.NewWorker(t, tr, withSecret, ucp.WithSetting("TLS", c.client))
 				if c.want == "" {
 					dialed := dial(ctx, client, address, nil)
 					_, err := s.next(ctx, t).Accept(ctx)

@@ -15,22 +15,10 @@ import (
 	"github.com/oriel-hpc/oriel/worker"
 )
 
-func allocate(t *testing.T, w *worker.Worker, size int, options ...worker.RegionOption) *worker.Region {
-	region, err := w.Allocate(size, options...)
-	require.NoError(t, err)
-	return region
-}
-
-func unpack(t *testing.T, ep *worker.Endpoint, region *worker.Region) *worker.RemoteRegion {
-	remote, err := ep.Unpack(bounded(t), region.Key())
-	require.NoError(t, err)
-	return remote
-}
-
 // eachRegion runs f on an allocated and on a registered region of b's.
 func eachRegion(t *testing.T, size int, f func(context.Context, *testing.T, pair, *worker.Region), options ...worker.RegionOption) {
 	eachPair(t, func(ctx context.Context, t *testing.T, p pair) {
-		t.Run("allocated", func(t *testing.T) { f(ctx, t, p, allocate(t, p.b, size, options...)) })
+		t.Run("allocated", func(t *testing.T) { f(ctx, t, p, jobtest.Allocate(t, p.b, size, options...)) })
 		t.Run("registered", func(t *testing.T) {
 			region, err := p.b.Register(make([]byte, size), options...)
 			require.NoError(t, err)
@@ -41,13 +29,13 @@ func eachRegion(t *testing.T, size int, f func(context.Context, *testing.T, pair
 
 func TestLateJoinerUsesAnOldKey(t *testing.T) {
 	eachRegion(t, large, func(ctx context.Context, t *testing.T, p pair, region *worker.Region) {
-		key, data, got := region.Key(), noise(1, large), make([]byte, large)
-		put, err := unpack(t, p.toB, region).PutAsync(ctx, 0, data)
+		key, data, got := region.Key(), jobtest.Noise(1, large), make([]byte, large)
+		put, err := jobtest.Unpack(t, p.toB, region).PutAsync(ctx, 0, data)
 		require.NoError(t, err)
 		require.NoError(t, put.Wait(ctx))
 		require.NoError(t, p.toB.Flush(ctx))
 
-		remote, err := connect(t, newWorker(t, p.transport), p.b).Unpack(ctx, key)
+		remote, err := jobtest.Connect(t, jobtest.NewWorker(t, p.transport), p.b).Unpack(ctx, key)
 		require.NoError(t, err)
 		require.Equal(t, large, remote.Len())
 		get, err := remote.GetAsync(ctx, 0, got)
@@ -63,11 +51,11 @@ func TestLateJoinerUsesAnOldKey(t *testing.T) {
 
 func TestClosedRegionsKeyIsRefused(t *testing.T) {
 	eachRegion(t, 8, func(ctx context.Context, t *testing.T, p pair, region *worker.Region) {
-		key, remote := region.Key(), unpack(t, p.toB, region)
+		key, remote := region.Key(), jobtest.Unpack(t, p.toB, region)
 		_, err := p.toA.Unpack(ctx, key)
 		assert.ErrorIs(t, err, status.ErrClosed, "the key is another worker's")
 		require.NoError(t, region.Close())
-		successor := allocate(t, p.b, 8)
+		successor := jobtest.Allocate(t, p.b, 8)
 
 		_, err = p.toB.Unpack(ctx, key)
 		assert.ErrorIs(t, err, status.ErrClosed)
@@ -77,15 +65,15 @@ func TestClosedRegionsKeyIsRefused(t *testing.T) {
 		assert.ErrorIs(t, errors.Join(remote.Put(ctx, 0, []byte("stale")), p.a.Flush(ctx)), status.ErrClosed)
 
 		got := make([]byte, 8)
-		require.NoError(t, unpack(t, p.toB, successor).Get(ctx, 0, got))
+		require.NoError(t, jobtest.Unpack(t, p.toB, successor).Get(ctx, 0, got))
 		assert.Equal(t, make([]byte, 8), got)
 	})
 }
 
 func TestReadOnlyRegion(t *testing.T) {
 	eachRegion(t, 64, func(ctx context.Context, t *testing.T, p pair, region *worker.Region) {
-		for i, ep := range []*worker.Endpoint{p.toB, connect(t, p.b, p.b)} {
-			remote, data, got := unpack(t, ep, region), noise(i, 64), make([]byte, 64)
+		for i, ep := range []*worker.Endpoint{p.toB, jobtest.Connect(t, p.b, p.b)} {
+			remote, data, got := jobtest.Unpack(t, ep, region), jobtest.Noise(i, 64), make([]byte, 64)
 			copy(region.Bytes(), data)
 			assert.ErrorIs(t, remote.Put(ctx, 0, got), status.ErrInvalid)
 			assert.ErrorIs(t, worker.Accumulate(ctx, remote, 0, int32(1), reduce.Sum), status.ErrInvalid)
@@ -102,8 +90,8 @@ func TestReadOnlyRegion(t *testing.T) {
 
 func TestDirectAccessWhereMapped(t *testing.T) {
 	eachPair(t, func(_ context.Context, t *testing.T, p pair) {
-		region, sealed := allocate(t, p.b, 4), allocate(t, p.b, 4, worker.ReadOnly())
-		direct, view := unpack(t, p.toB, region).Bytes(), unpack(t, p.toB, sealed).Bytes()
+		region, sealed := jobtest.Allocate(t, p.b, 4), jobtest.Allocate(t, p.b, 4, worker.ReadOnly())
+		direct, view := jobtest.Unpack(t, p.toB, region).Bytes(), jobtest.Unpack(t, p.toB, sealed).Bytes()
 		if p.transport != jobtest.SHM {
 			assert.Nil(t, direct)
 			return
@@ -119,13 +107,13 @@ func TestDirectAccessWhereMapped(t *testing.T) {
 
 func TestWorkerFlushCoversEveryEndpoint(t *testing.T) {
 	eachPair(t, func(ctx context.Context, t *testing.T, p pair) {
-		data := noise(1, 100)
+		data := jobtest.Noise(1, 100)
 		var regions []*worker.Region
 		var remotes []*worker.RemoteRegion
-		for _, owner := range []*worker.Worker{p.a, p.b, newWorker(t, p.transport)} {
+		for _, owner := range []*worker.Worker{p.a, p.b, jobtest.NewWorker(t, p.transport)} {
 			region, err := owner.Register(make([]byte, len(data)))
 			require.NoError(t, err)
-			regions, remotes = append(regions, region), append(remotes, unpack(t, connect(t, p.a, owner), region))
+			regions, remotes = append(regions, region), append(remotes, jobtest.Unpack(t, jobtest.Connect(t, p.a, owner), region))
 		}
 		for _, remote := range remotes {
 			require.NoError(t, remote.Put(ctx, 0, data))
@@ -141,7 +129,7 @@ func TestWorkerFlushCoversEveryEndpoint(t *testing.T) {
 
 func TestWordAtomics(t *testing.T) {
 	eachRegion(t, 64, func(ctx context.Context, t *testing.T, p pair, region *worker.Region) {
-		remote := unpack(t, p.toB, region)
+		remote := jobtest.Unpack(t, p.toB, region)
 		checkWord[int32](ctx, t, remote, 4)
 		checkWord[uint32](ctx, t, remote, 0)
 		checkWord[int64](ctx, t, remote, 16)
@@ -169,6 +157,9 @@ func checkWord[T worker.Word](ctx context.Context, t *testing.T, r *worker.Remot
 	was(0)(worker.FetchAndOp(ctx, r, offset, ones, reduce.Replace))
 	was(ones)(worker.FetchAndOp(ctx, r, offset, T(1), reduce.Max))
 	was(max(ones, 1))(worker.FetchAndOp(ctx, r, offset, ones, reduce.Or))
+	was(ones)(worker.FetchAndOp(ctx, r, offset, T(12), reduce.And))
+	was(12)(worker.FetchAndOp(ctx, r, offset, T(6), reduce.Or))
+	was(14)(worker.FetchAndOp(ctx, r, offset, ^T(14), reduce.Xor))
 	require.NoError(t, worker.Accumulate(ctx, r, offset, T(6), reduce.Sum))
 	was(5)(worker.CompareAndSwap(ctx, r, offset, T(4), 9))
 	was(5)(worker.CompareAndSwap(ctx, r, offset, T(5), ones))
@@ -178,11 +169,11 @@ func checkWord[T worker.Word](ctx context.Context, t *testing.T, r *worker.Remot
 func TestTicketsAreUniqueAcrossPeersAndOwner(t *testing.T) {
 	const each = 200
 	eachRegion(t, 8, func(ctx context.Context, t *testing.T, p pair, region *worker.Region) {
-		endpoints := []*worker.Endpoint{p.toB, p.toB, connect(t, p.b, p.b), connect(t, newWorker(t, p.transport), p.b)}
+		endpoints := []*worker.Endpoint{p.toB, p.toB, jobtest.Connect(t, p.b, p.b), jobtest.Connect(t, jobtest.NewWorker(t, p.transport), p.b)}
 		tickets := make([]uint64, each*len(endpoints))
 		var drawers []<-chan error
 		for i, ep := range endpoints {
-			remote, mine := unpack(t, ep, region), tickets[i*each:][:each]
+			remote, mine := jobtest.Unpack(t, ep, region), tickets[i*each:][:each]
 			drawers = append(drawers, background(func() (err error) {
 				for j := 0; j < each && err == nil; j++ {
 					mine[j], err = worker.FetchAndOp(ctx, remote, 0, uint64(1), reduce.Sum)

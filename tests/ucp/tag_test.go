@@ -33,7 +33,7 @@ func TestOrderAcrossSizes(t *testing.T) {
 			bufs, infos := make([][]byte, len(order)), make([]worker.TagInfo, len(order))
 			sends := func() {
 				for i, n := range order {
-					keep(ep.SendTagAsync(ctx, 7, noise(i, n)))
+					keep(ep.SendTagAsync(ctx, 7, jobtest.Noise(i, n)))
 				}
 			}
 			receives := func() {
@@ -49,7 +49,7 @@ func TestOrderAcrossSizes(t *testing.T) {
 				require.NoError(t, worker.WaitAll(ctx, requests...))
 				for i, n := range order {
 					require.True(t, infos[i] == worker.TagInfo{Tag: 7, Length: n, From: ep}, "message %d: %v", i, infos[i])
-					requireBytes(t, noise(i, n), bufs[i][:n])
+					requireBytes(t, jobtest.Noise(i, n), bufs[i][:n])
 				}
 			}
 		}
@@ -58,14 +58,14 @@ func TestOrderAcrossSizes(t *testing.T) {
 
 func TestMasksAndSources(t *testing.T) {
 	eachPair(t, func(ctx context.Context, t *testing.T, p pair) {
-		third := newWorker(t, p.transport)
+		third := jobtest.NewWorker(t, p.transport)
 		for _, tag := range []uint64{0x1a, 0x2b, 0x2a, 0x1b} {
 			require.NoError(t, p.toB.SendTag(ctx, tag, nil))
 		}
 		p.settle(ctx, t)
-		require.NoError(t, connect(t, third, p.b).SendTag(ctx, 0x3c, nil))
+		require.NoError(t, jobtest.Connect(t, third, p.b).SendTag(ctx, 0x3c, nil))
 
-		info, err := connect(t, p.b, third).RecvTag(ctx, 0, 0, nil)
+		info, err := jobtest.Connect(t, p.b, third).RecvTag(ctx, 0, 0, nil)
 		require.NoError(t, err)
 		assert.EqualValues(t, 0x3c, info.Tag, "an endpoint passes over other peers' messages")
 		for _, c := range []struct{ tag, mask, want uint64 }{
@@ -82,7 +82,7 @@ func TestMasksAndSources(t *testing.T) {
 func TestSyncSendWaitsForItsReceive(t *testing.T) {
 	eachPair(t, func(ctx context.Context, t *testing.T, p pair) {
 		for _, n := range []int{0, 8, large} {
-			data := noise(n, n)
+			data := jobtest.Noise(n, n)
 			r, err := p.toB.SendTagSyncAsync(ctx, 1, data)
 			require.NoError(t, err)
 			_, err = p.b.ProbeTag(ctx, 1, exact)
@@ -104,7 +104,7 @@ func TestGather(t *testing.T) {
 		require.NoError(t, p.toB.SendTagGather(ctx, 0))
 		expect(ctx, t, p.b, 0, nil)
 		for _, n := range sizes {
-			data := noise(n, n)
+			data := jobtest.Noise(n, n)
 			parts := [][]byte{nil, data[:n/100], {}, data[n/100 : n/2], data[n/2:], nil}
 			sent := background(func() error { return p.toB.SendTagGather(ctx, 1, parts...) })
 			expect(ctx, t, p.b, 1, data)
@@ -127,7 +127,7 @@ func TestProbeLeavesTheMessage(t *testing.T) {
 			require.NoError(t, err)
 			require.False(t, found)
 
-			data, want := noise(n, n), worker.TagInfo{Tag: 5, Length: n, From: p.toA}
+			data, want := jobtest.Noise(n, n), worker.TagInfo{Tag: 5, Length: n, From: p.toA}
 			r := send(ctx, t, p.toB, 5, data)
 			info, err := p.toA.ProbeTag(ctx, 5, exact)
 			require.NoError(t, err)
@@ -149,7 +149,7 @@ func TestTruncation(t *testing.T) {
 	eachPair(t, func(ctx context.Context, t *testing.T, p pair) {
 		for _, c := range []struct{ message, room int }{{100, 0}, {100, 99}, {eager, 7}, {large, 0}, {large, 7}, {1 << 20, large}} {
 			for _, posted := range []bool{false, true} {
-				data, buf := noise(c.room, c.message), make([]byte, c.room+8)
+				data, buf := jobtest.Noise(c.room, c.message), make([]byte, c.room+8)
 				var sent worker.Request
 				if !posted {
 					sent = send(ctx, t, p.toB, 1, data)

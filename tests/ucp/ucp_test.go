@@ -5,12 +5,10 @@ package ucp
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/oriel-hpc/oriel/internal/engine"
@@ -39,13 +37,6 @@ func TestMain(m *testing.M) {
 	jobtest.Main(m)
 }
 
-// bounded returns a context that turns a hang into a failure. It outlasts later cleanups.
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), jobtest.DefaultTimeout)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 // within returns a context for a call that is to give up.
 func within(t *testing.T, d time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(context.Background(), d)
@@ -56,26 +47,6 @@ func within(t *testing.T, d time.Duration) context.Context {
 // brief is how long a call that must not finish is given to do so.
 const brief = 10 * time.Millisecond
 
-func newContext(t *testing.T, tr jobtest.Transport, options ...ucp.Option) *ucp.Context {
-	u, err := ucp.NewContext(append(tr.Options(0), options...)...)
-	require.NoError(t, err)
-	ctx := bounded(t)
-	t.Cleanup(func() { assert.NoError(t, u.Close(ctx)) })
-	return u
-}
-
-func newWorker(t *testing.T, tr jobtest.Transport, options ...ucp.Option) *worker.Worker {
-	w, err := newContext(t, tr, options...).NewWorker()
-	require.NoError(t, err)
-	return w
-}
-
-func connect(t *testing.T, from, to *worker.Worker) *worker.Endpoint {
-	ep, err := from.Connect(bounded(t), to.Address())
-	require.NoError(t, err)
-	return ep
-}
-
 // A pair is two connected workers.
 type pair struct {
 	transport jobtest.Transport
@@ -85,10 +56,10 @@ type pair struct {
 
 func eachPair(t *testing.T, f func(context.Context, *testing.T, pair), options ...ucp.Option) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
-		p := pair{transport: tr, a: newWorker(t, tr, options...), b: newWorker(t, tr, options...)}
-		p.toB, p.toA = connect(t, p.a, p.b), connect(t, p.b, p.a)
+		p := pair{transport: tr, a: jobtest.NewWorker(t, tr, options...), b: jobtest.NewWorker(t, tr, options...)}
+		p.toB, p.toA = jobtest.Connect(t, p.a, p.b), jobtest.Connect(t, p.b, p.a)
 		require.Equal(t, string(tr), p.toB.Transport())
-		f(bounded(t), t, p)
+		f(jobtest.Bounded(t), t, p)
 	})
 }
 
@@ -98,13 +69,6 @@ func (p pair) settle(ctx context.Context, t *testing.T) {
 	require.NoError(t, p.toB.SendTag(ctx, tag, nil))
 	_, err := p.toA.RecvTag(ctx, tag, exact, nil)
 	require.NoError(t, err)
-}
-
-// noise returns n bytes that depend on the seed and on their place.
-func noise(seed, n int) []byte {
-	b := make([]byte, n)
-	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8)}).Read(b)
-	return b
 }
 
 // requireBytes is require.Equal without megabytes of output.

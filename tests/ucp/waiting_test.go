@@ -22,8 +22,8 @@ func liveHeap() int {
 
 func TestSmallWaitingMessageHoldsNoLargeBuffer(t *testing.T) {
 	const count, all = 1000, ^uint64(0)
-	ctx, w := bounded(t), newWorker(t, jobtest.TCP)
-	self, large := connect(t, w, w), make([]byte, 32<<10)
+	ctx, w := jobtest.Bounded(t), jobtest.NewWorker(t, jobtest.TCP)
+	self, large := jobtest.Connect(t, w, w), make([]byte, 32<<10)
 	before := liveHeap()
 	for range count {
 		require.NoError(t, self.SendTag(ctx, 1, large))

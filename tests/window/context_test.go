@@ -13,12 +13,6 @@ import (
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
-func ended() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}
-
 // requireNilOr is for a call that may finish before it looks at its context.
 func requireNilOr(t *jobtest.T, err, want error) {
 	if err != nil {
@@ -29,9 +23,9 @@ func requireNilOr(t *jobtest.T, err, want error) {
 func TestPollingLoopsEndWithTheirContext(t *testing.T) {
 	eachWindow(t, 3, 1, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
 		for target := range c.Size() {
-			_, err := w.FetchAndOp(ended(), target, 0, 0, reduce.NoOp)
+			_, err := w.FetchAndOp(jobtest.Ended(), target, 0, 0, reduce.NoOp)
 			require.ErrorIs(t, err, context.Canceled)
-			_, err = w.CompareAndSwap(ended(), target, 0, 1, 2)
+			_, err = w.CompareAndSwap(jobtest.Ended(), target, 0, 1, 2)
 			require.ErrorIs(t, err, context.Canceled)
 			require.Zero(t, load(ctx, t, w, target, 0))
 		}
@@ -44,7 +38,7 @@ func TestUnlockReleasesAfterItsContextEnds(t *testing.T) {
 		for range rounds {
 			require.NoError(t, w.Lock(ctx, 0, rma.LockExclusive))
 			store(ctx, t, w, 0, 0, load(ctx, t, w, 0, 0)+1)
-			requireNilOr(t, w.Unlock(ended(), 0), context.Canceled)
+			requireNilOr(t, w.Unlock(jobtest.Ended(), 0), context.Canceled)
 		}
 		require.NoError(t, c.Barrier(ctx))
 		require.NoError(t, w.Lock(ctx, 0, rma.LockExclusive))
@@ -85,7 +79,7 @@ func TestCanceledTransfersLetGoOfTheirBuffers(t *testing.T) {
 func TestFreeReleasesAfterItsContextEnds(t *testing.T) {
 	eachKind(t, 1, jobtest.Options{}, func(ctx context.Context, t *jobtest.T, c *comm.Comm, k kind) {
 		w := open[uint64](ctx, t, c, k, 1)
-		requireNilOr(t, w.Free(ended()), context.Canceled)
+		requireNilOr(t, w.Free(jobtest.Ended()), context.Canceled)
 		require.ErrorIs(t, w.Put(ctx, 0, 0, []uint64{1}), status.ErrClosed)
 	})
 }

@@ -70,7 +70,7 @@ func TestLockAllHoldsEveryTarget(t *testing.T) {
 			}
 			require.NoError(t, c.Barrier(ctx))
 			if c.Rank() == last {
-				requireNilOr(t, w.UnlockAll(ended()), context.Canceled) // releases all the same
+				requireNilOr(t, w.UnlockAll(jobtest.Ended()), context.Canceled) // releases all the same
 			}
 			require.NoError(t, w.Lock(ctx, c.Rank(), rma.LockExclusive))
 			requirePattern(t, w.Local(), last)

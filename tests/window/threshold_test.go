@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/subtle"
-	"encoding/binary"
 	"fmt"
 	"slices"
 	"testing"
@@ -42,14 +41,6 @@ func thresholds() []int {
 	return slices.DeleteFunc(all, func(n int) bool { return testing.Short() && n > 256<<10 })
 }
 
-func noiseBytes(seed, n int) []byte {
-	s := make([]byte, n+7)
-	for i := 0; i < n; i += 8 {
-		binary.LittleEndian.PutUint64(s[i:], word(seed, i))
-	}
-	return s[:n]
-}
-
 func requireSameBytes(t *jobtest.T, want, got []byte, what string) {
 	if !bytes.Equal(want, got) {
 		requireSame(t, want, got, what)
@@ -69,7 +60,7 @@ func TestSizesAroundEveryThreshold(t *testing.T) {
 		}
 		var noise, buf []byte
 		if c.Rank() == 0 {
-			noise, buf = noiseBytes(1, most+256), make([]byte, offset+most+1)
+			noise, buf = jobtest.Noise(1, most+256), make([]byte, offset+most+1)
 		}
 		for _, k := range kindsOn(t) {
 			e := expose[byte](ctx, t, c, k, offset+most+1)

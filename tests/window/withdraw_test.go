@@ -17,12 +17,6 @@ import (
 
 var twoProcessesOnSHM = jobtest.Options{Placements: []jobtest.Placement{jobtest.Processes}, Transports: []jobtest.Transport{jobtest.SHM}}
 
-func endedContext() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}
-
 func TestNothingIsWrittenAfterAFreeThatSucceeded(t *testing.T) {
 	jobtest.Run(t, 2, twoProcessesOnSHM, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		buf := slices.Repeat([]byte{byte(c.Rank())}, jobtest.Short(32<<20, 128<<20))
@@ -31,7 +25,7 @@ func TestNothingIsWrittenAfterAFreeThatSucceeded(t *testing.T) {
 		if c.Rank() == 1 {
 			request, err := w.PutAsync(ctx, 0, 0, buf)
 			require.NoError(t, err)
-			_ = w.Free(endedContext()) // it releases, whether or not it had to wait
+			_ = w.Free(jobtest.Ended()) // it releases, whether or not it had to wait
 			_ = request.Wait(ctx)
 			t.Signal("settled")
 		} else if w.Free(ctx) == nil {
@@ -46,7 +40,7 @@ func TestLargePutToATargetThatGaveUpItsFreeFails(t *testing.T) {
 	jobtest.Run(t, 2, twoProcessesOnSHM, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		w := open[byte](ctx, t, c, created, 1<<20)
 		if c.Rank() == 0 {
-			require.ErrorIs(t, w.Free(endedContext()), context.Canceled)
+			require.ErrorIs(t, w.Free(jobtest.Ended()), context.Canceled)
 		}
 		require.NoError(t, c.Barrier(ctx))
 		if c.Rank() == 1 {

@@ -1,0 +1,58 @@
+package jobtest
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/oriel-hpc/oriel/ucp"
+	"github.com/oriel-hpc/oriel/worker"
+)
+
+// NewContext returns a context that is closed when the test ends.
+func NewContext(t *testing.T, tr Transport, options ...ucp.Option) *ucp.Context {
+	u, err := ucp.NewContext(append(tr.Options(0), options...)...)
+	require.NoError(t, err)
+	ctx := Bounded(t)
+	t.Cleanup(func() { assert.NoError(t, u.Close(ctx)) })
+	return u
+}
+
+// NewWorker returns a worker with a context of its own.
+func NewWorker(t *testing.T, tr Transport, options ...ucp.Option) *worker.Worker {
+	w, err := NewContext(t, tr, options...).NewWorker()
+	require.NoError(t, err)
+	return w
+}
+
+// Connect returns one worker's endpoint to another.
+func Connect(t *testing.T, from, to *worker.Worker) *worker.Endpoint {
+	ep, err := from.Connect(Bounded(t), to.Address())
+	require.NoError(t, err)
+	return ep
+}
+
+// Allocate returns a new region of w's.
+func Allocate(t *testing.T, w *worker.Worker, size int, options ...worker.RegionOption) *worker.Region {
+	region, err := w.Allocate(size, options...)
+	require.NoError(t, err)
+	return region
+}
+
+// Unpack opens a region of ep's peer.
+func Unpack(t *testing.T, ep *worker.Endpoint, region *worker.Region) *worker.RemoteRegion {
+	remote, err := ep.Unpack(Bounded(t), region.Key())
+	require.NoError(t, err)
+	return remote
+}
+
+// IsDone reports whether r's Wait would not block.
+func IsDone(r worker.Request) bool {
+	select {
+	case <-r.Done():
+		return true
+	default:
+		return false
+	}
+}
