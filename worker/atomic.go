@@ -4,6 +4,7 @@ import (
 	"context"
 	"unsafe"
 
+	"github.com/oriel-hpc/oriel/internal/control"
 	"github.com/oriel-hpc/oriel/internal/engine"
 	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/kernel"
@@ -21,6 +22,9 @@ type Word interface {
 
 // Accumulate combines v into the word at offset. [Endpoint.Flush] makes it visible.
 func Accumulate[T Word](ctx context.Context, r *RemoteRegion, offset int, v T, op reduce.Op) error {
+	if _, ok := combineMapped(r, offset, v, op); ok {
+		return nil
+	}
 	return atomically(ctx, r, "accumulate", wire.Accumulate, offset, op, nil, []T{v})
 }
 
@@ -28,10 +32,13 @@ func Accumulate[T Word](ctx context.Context, r *RemoteRegion, offset int, v T, o
 // With [reduce.Replace] it is a swap, and with [reduce.NoOp] a load that fails once ctx has ended.
 func FetchAndOp[T Word](ctx context.Context, r *RemoteRegion, offset int, v T, op reduce.Op) (T, error) {
 	const name = "fetch and op"
-	var old [1]T
 	if op == reduce.NoOp && ctx.Err() != nil {
 		return 0, fault.In(name, ctx.Err())
 	}
+	if old, ok := combineMapped(r, offset, v, op); ok {
+		return old, nil
+	}
+	var old [1]T
 	err := atomically(ctx, r, name, wire.Fetch, offset, op, old[:], []T{v})
 	return old[0], err
 }
@@ -41,11 +48,64 @@ func FetchAndOp[T Word](ctx context.Context, r *RemoteRegion, offset int, v T, o
 func CompareAndSwap[T Word](ctx context.Context, r *RemoteRegion, offset int, expect, v T) (T, error) {
 	const name = "compare and swap"
 	var old [1]T
-	err := atomically(ctx, r, name, wire.CompareSwap, offset, reduce.Replace, old[:], []T{expect, v})
+	var err error
+	var ok bool
+	if old[0], ok = swapMapped(r, offset, expect, v); !ok {
+		err = atomically(ctx, r, name, wire.CompareSwap, offset, reduce.Replace, old[:], []T{expect, v})
+	}
 	if err == nil && old[0] != expect {
 		err = fault.In(name, ctx.Err())
 	}
 	return old[0], err
+}
+
+// lockWord returns a mapped word with its stripe held. It returns nil for anything
+// unusual, a stripe that is taken included, and leaves that to atomically. The
+// conversion is sound because Writable has checked the range, and T holds no pointer.
+func lockWord[T Word](r *engine.Remote, offset int) (*T, *control.Stripe) {
+	size := int(unsafe.Sizeof(T(0)))
+	if mem := r.Writable(offset, size); mem != nil && offset%size == 0 {
+		if stripe := r.Stripe(uint(offset)); stripe.TryLock(r.Holder()) {
+			return (*T)(unsafe.Pointer(unsafe.SliceData(mem))), stripe
+		}
+	}
+	return nil, nil
+}
+
+func combineMapped[T Word](r *RemoteRegion, offset int, v T, op reduce.Op) (old T, ok bool) {
+	word, stripe := lockWord[T](r.inner(), offset)
+	if word == nil {
+		return 0, false
+	}
+	switch old, ok = *word, true; op {
+	case reduce.Sum:
+		*word += v
+	case reduce.And:
+		*word &= v
+	case reduce.Or:
+		*word |= v
+	case reduce.Xor:
+		*word ^= v
+	case reduce.Replace:
+		*word = v
+	case reduce.NoOp:
+	default:
+		ok = false
+	}
+	stripe.Unlock()
+	return old, ok && r.inner().Direct() != 0
+}
+
+func swapMapped[T Word](r *RemoteRegion, offset int, expect, v T) (old T, ok bool) {
+	word, stripe := lockWord[T](r.inner(), offset)
+	if word == nil {
+		return 0, false
+	}
+	if old = *word; old == expect {
+		*word = v
+	}
+	stripe.Unlock()
+	return old, r.inner().Direct() != 0
 }
 
 func atomically[T Word](ctx context.Context, r *RemoteRegion, name string, t wire.Type, offset int, op reduce.Op, old, src []T) error {

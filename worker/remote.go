@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/oriel-hpc/oriel/internal/engine"
+	"github.com/oriel-hpc/oriel/internal/kernel"
 	"github.com/oriel-hpc/oriel/internal/wire"
 )
 
@@ -37,11 +38,21 @@ func (r *RemoteRegion) do(ctx context.Context, op string, a engine.Access, dst, 
 // Put writes src at offset, and returns when src may be reused.
 // [Endpoint.Flush] makes the write visible.
 func (r *RemoteRegion) Put(ctx context.Context, offset int, src []byte) error {
+	if mem := r.inner().Writable(offset, len(src)); mem != nil {
+		if kernel.Copy(mem, src); r.inner().Direct() != 0 {
+			return nil
+		}
+	}
 	return r.do(ctx, "put", engine.Access{Type: wire.Put, Offset: offset}, nil, src)
 }
 
 // Get reads len(dst) bytes at offset.
 func (r *RemoteRegion) Get(ctx context.Context, offset int, dst []byte) error {
+	if mem := r.inner().Readable(offset, len(dst)); mem != nil {
+		if kernel.Copy(dst, mem); r.inner().Direct() != 0 {
+			return nil
+		}
+	}
 	return r.do(ctx, "get", engine.Access{Type: wire.Get, Offset: offset}, dst, nil)
 }
 

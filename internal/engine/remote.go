@@ -191,7 +191,7 @@ func (r *Remote) usable() error {
 	if err := r.endpoint.Err(); err != nil {
 		return err
 	}
-	if r.Mapped() && r.control.Closed() || r.own != nil && r.own.closed.Load() {
+	if r.ownerClosed() {
 		return r.endpoint.Blame(errRegionClosed)
 	}
 	return nil

@@ -1,0 +1,28 @@
+package engine
+
+// Readable returns the n bytes at offset, if they are mapped and nothing is
+// amiss or needs checking. Otherwise it returns nil, and Do finds the reason.
+// The caller looks at Direct afterwards: if r was closed meanwhile, the memory
+// may have been blank pages.
+func (r *Remote) Readable(offset, n int) []byte {
+	if r == nil {
+		return nil
+	}
+	if limit := r.Direct(); uint(offset) >= limit || uint(n) > limit-uint(offset) ||
+		r.endpoint.worker.Check() != nil || r.ownerClosed() {
+		return nil
+	}
+	return r.mem[offset:][:n]
+}
+
+// Writable is Readable for memory that the caller will change.
+func (r *Remote) Writable(offset, n int) []byte {
+	if mem := r.Readable(offset, n); mem != nil && !r.readOnly {
+		return mem
+	}
+	return nil
+}
+
+func (r *Remote) ownerClosed() bool {
+	return r.Mapped() && r.control.Closed() || r.own != nil && r.own.closed.Load()
+}
