@@ -11,22 +11,10 @@ import (
 
 	"github.com/oriel-hpc/oriel/internal/config"
 	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/launch/manager"
 	"github.com/oriel-hpc/oriel/internal/launch/pmi"
 	"github.com/oriel-hpc/oriel/internal/launch/pmix"
 )
-
-// A manager is a client of PMI or PMIx. Its calls block, and are made one at a
-// time, except that Abort and Close may come during any other.
-type manager interface {
-	// Init returns this process's place, and whether the whole job is on its host.
-	Init() (rank, size int, oneHost bool, err error)
-	Put(key string, value []byte) error
-	Fence() error
-	Get(owner int, key string) ([]byte, error)
-	Abort(cause string)
-	Finalize() error
-	Close()
-}
 
 // pmiSocket is PMI_FD, or -1 if the process did not start with a socket there.
 // It is hidden from children before main can start any, or reuse its number.
@@ -95,7 +83,7 @@ func joinPMIx(ctx context.Context, s *config.Settings) (Job, error) {
 	return joinManager(ctx, s, client)
 }
 
-func joinManager(ctx context.Context, s *config.Settings, m manager) (Job, error) {
+func joinManager(ctx context.Context, s *config.Settings, m manager.Client) (Job, error) {
 	b := &managerBoard{manager: m, settings: s, turn: make(chan struct{}, 1)}
 	joining, cancel := whileJoining(ctx, s)
 	defer cancel()
@@ -120,7 +108,7 @@ func joinManager(ctx context.Context, s *config.Settings, m manager) (Job, error
 // managerBoard lets a context end the wait for a manager's call. The call itself
 // goes on, so that its answer is not taken for the next one's.
 type managerBoard struct {
-	manager  manager
+	manager  manager.Client
 	settings *config.Settings
 	rank     int
 	turn     chan struct{} // holds a token during a call

@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"net"
@@ -9,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/launch/control"
 	"github.com/oriel-hpc/oriel/internal/report"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -47,11 +45,6 @@ type member struct {
 	backlog []Notice
 
 	teller
-}
-
-type fetch struct {
-	done    chan struct{}
-	address []byte
 }
 
 // greet asks the hub behind conn for a place in its next job. It owns conn.
@@ -109,49 +102,6 @@ func (m *member) Publish(ctx context.Context, address []byte, patience time.Dura
 		}
 	}
 	return &status.Error{Op: "publish address", Rank: -1, Err: err}
-}
-
-func (m *member) Address(ctx context.Context, rank int) ([]byte, error) {
-	f, err := m.request(ctx, rank)
-	if err == nil {
-		err = m.await(ctx, f.done)
-	}
-	if err != nil {
-		return nil, &status.Error{Op: fmt.Sprintf("fetch address of rank %d", rank), Rank: -1, Err: err}
-	}
-	return bytes.Clone(f.address), nil
-}
-
-// request asks for a rank's address, unless that is already under way.
-func (m *member) request(ctx context.Context, rank int) (*fetch, error) {
-	switch {
-	case m.closed.Load():
-		return nil, status.ErrClosed
-	case rank < 0 || rank >= m.id.Size:
-		return nil, fmt.Errorf("%w: the job has %d ranks", status.ErrOutOfRange, m.id.Size)
-	case !isClosed(m.settled) || m.outcome != nil:
-		return nil, fmt.Errorf("%w: Publish has not succeeded", status.ErrInvalid)
-	}
-	select {
-	case m.slots <- struct{}{}:
-	case <-m.done:
-		return nil, m.err
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	m.mu.Lock()
-	f, asked := m.fetches[rank]
-	if !asked {
-		f = &fetch{done: make(chan struct{})}
-		m.fetches[rank] = f
-	}
-	m.mu.Unlock()
-	if asked {
-		<-m.slots
-	} else {
-		m.send(&control.Message{Kind: control.Fetch, Rank: rank})
-	}
-	return f, nil
 }
 
 func (m *member) Watch(notify func(Notice)) {
@@ -213,81 +163,5 @@ func isClosed(c <-chan struct{}) bool {
 		return true
 	default:
 		return false
-	}
-}
-
-func (m *member) read(in *control.Reader) {
-	defer close(m.done)
-	msg, err := in.Read()
-	for ; err == nil; msg, err = in.Read() {
-		m.handle(msg)
-	}
-	if m.closed.Load() {
-		m.err = status.ErrClosed
-		return
-	}
-	if m.remote {
-		const cause = "ended without leaving the job, or cannot be reached"
-		if m.spent {
-			m.err = fault.Rank(0, "it holds the job's addresses, and has left")
-		} else {
-			m.err = fault.Rank(0, cause)
-			m.deliver(Notice{Rank: 0, Cause: cause})
-		}
-		m.settle(fault.In("start job", m.err))
-		return
-	}
-	cause := "lost the launcher: " + err.Error()
-	m.err = fmt.Errorf("%w: %s", status.ErrPeerFailed, cause)
-	m.deliver(Notice{Rank: m.id.Rank, Aborted: true, Cause: cause})
-}
-
-func (m *member) handle(msg *control.Message) {
-	if msg.Rank < 0 || msg.Rank >= m.id.Size {
-		return
-	}
-	switch msg.Kind {
-	case control.Ready:
-		m.settle(nil)
-	case control.Failed:
-		m.settle(&status.Error{Op: "start job", Rank: msg.Rank, Err: fmt.Errorf("%w: %s", status.ErrPeerFailed, msg.Cause)})
-	case control.Ask:
-		m.tell(control.Answer)
-	case control.Aborted, control.Ended:
-		m.trouble.Do(m.volunteer)
-		m.deliver(Notice{Rank: msg.Rank, Aborted: msg.Kind == control.Aborted, Cause: msg.Cause})
-		if m.remote && msg.Kind == control.Aborted && isClosed(m.settled) {
-			m.spent = true
-			m.send(&control.Message{Kind: control.Leave}) // rank 0 waits until all have heard
-		}
-	case control.Leave:
-		m.spent = true
-	case control.Address:
-		m.mu.Lock()
-		f := m.fetches[msg.Rank]
-		delete(m.fetches, msg.Rank)
-		m.mu.Unlock()
-		if f != nil {
-			f.address = msg.Data
-			close(f.done)
-			<-m.slots
-		}
-	}
-}
-
-func (m *member) settle(outcome error) {
-	if !isClosed(m.settled) {
-		m.outcome = outcome
-		close(m.settled)
-	}
-}
-
-func (m *member) deliver(n Notice) {
-	m.watchMu.Lock()
-	defer m.watchMu.Unlock()
-	if m.notify == nil {
-		m.backlog = append(m.backlog, n)
-	} else {
-		m.notify(n)
 	}
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/oriel-hpc/oriel/internal/report"
 )
 
-// AnswerTime is how long ShowWaits waits for the ranks.
-const AnswerTime = time.Second
+// answerTime is how long ShowWaits waits for the ranks.
+const answerTime = time.Second
 
 // audience collects what the ranks tell of themselves.
 type audience struct {
@@ -61,7 +61,7 @@ func (j *Job) ShowWaits() {
 		return
 	}
 	var text bytes.Buffer
-	_ = report.Waiting(&text, j.Ask(AnswerTime)) // a buffer takes everything
+	_ = report.Waiting(&text, j.Ask(answerTime)) // a buffer takes everything
 	defer j.showing.Store(false)
 	j.stderr.write(nil, text.Bytes())
 }

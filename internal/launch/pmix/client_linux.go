@@ -14,6 +14,7 @@ import (
 	"unsafe"
 
 	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/launch/manager"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -21,7 +22,7 @@ type client struct{ c C.struct_op_client }
 
 // Open loads the first of files that is a libpmix. If none is, the error is
 // status.ErrUnavailable. The library has threads of its own, and is never unloaded.
-func Open(files ...string) (Client, error) {
+func Open(files ...string) (manager.Client, error) {
 	var reasons []string
 	for _, file := range files {
 		var why [512]C.char
