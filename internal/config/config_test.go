@@ -135,23 +135,22 @@ func TestSiteTransports(t *testing.T) {
 
 func TestList(t *testing.T) {
 	for _, c := range []struct {
-		list, name    string
-		allows, names bool
+		list, name string
+		allows     bool
 	}{
-		{"all", "lo", true, false},
-		{"^all", "lo", false, false},
-		{"all,lo", "lo", true, true},
-		{"LO", "lo", true, true},
-		{"eth0", "eth01", false, false},
-		{"^lo", "lo", false, false},
-		{"^lo", "eth0", true, false},
-		{"mlx5_0", "mlx5_0:2", true, true},
-		{"mlx5_0:1", "mlx5_0:2", false, false},
+		{"all", "lo", true},
+		{"^all", "lo", false},
+		{"all,lo", "lo", true},
+		{"LO", "lo", true},
+		{"eth0", "eth01", false},
+		{"^lo", "lo", false},
+		{"^lo", "eth0", true},
+		{"mlx5_0", "mlx5_0:2", true},
+		{"mlx5_0:1", "mlx5_0:2", false},
 	} {
 		l, err := parseDevices(c.list)
 		require.NoError(t, err)
 		assert.Equal(t, c.allows, l.Allows(c.name), "%+v", c)
-		assert.Equal(t, c.names, l.Names(c.name), "%+v", c)
 	}
 	assert.True(t, List{}.Allows("lo"))
 }
@@ -187,19 +186,21 @@ func TestUnknownVariableWarnsOnce(t *testing.T) {
 	assert.NotContains(t, text, "hunter2")
 }
 
-func TestDump(t *testing.T) {
+func TestEntriesReadBackAsThemselves(t *testing.T) {
 	setEnv(t, "UCX_TLS=sm")
-	var plain, full strings.Builder
-	require.NoError(t, mustLoad(t).Dump(&plain, false))
-	require.NoError(t, mustLoad(t).Dump(&full, true))
-	assert.Contains(t, full.String(), "# default: all\n# set by: UCX_TLS\nORIEL_TLS=shm\n")
+	tls := entry(t, mustLoad(t), "TLS")
+	assert.Equal(t, []string{"ORIEL_TLS", "shm", "UCX_TLS", "all"}, []string{tls.Name, tls.Value, tls.Source, tls.Default})
 
-	lines := strings.Fields(plain.String())
-	assert.Len(t, lines, len(table))
-	setEnv(t, lines...)
-	var again strings.Builder
-	require.NoError(t, mustLoad(t).Dump(&again, false))
-	assert.Equal(t, plain.String(), again.String(), "a dump reads back as itself")
+	assignments := func() (env []string) {
+		for _, e := range mustLoad(t).Entries() {
+			env = append(env, e.Name+"="+e.Value)
+		}
+		return env
+	}
+	first := assignments()
+	assert.Len(t, first, len(table))
+	setEnv(t, first...)
+	assert.Equal(t, first, assignments())
 }
 
 // Any text is refused as invalid, or gives a value that reads back as itself.

@@ -26,10 +26,6 @@ func (l List) Allows(name string) bool {
 	return (l.has(all) || l.covers(name)) != l.negated
 }
 
-// Names reports whether the user asked for name itself, rather than allowing it
-// by "all" or by negating others.
-func (l List) Names(name string) bool { return !l.negated && l.covers(name) }
-
 // NamesOnly reports whether the user asked for some things by name, and all of
 // them are of one kind.
 func (l List) NamesOnly(kind func(name string) bool) bool {

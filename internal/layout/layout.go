@@ -52,9 +52,9 @@ type Run struct {
 // Bytes is the size of the run's rows together.
 func (r Run) Bytes() int { return r.Len * r.Count }
 
-// MaxRun bounds a run's bytes, with eight more for each listed offset. It is a
+// maxRun bounds a run's bytes, with eight more for each listed offset. It is a
 // multiple of the size of every element that can be accumulated.
-const MaxRun = 32 << 10
+const maxRun = 32 << 10
 
 // Next returns the run that follows the first done bytes.
 func (s *Shape) Next(offsets []int, done int) Run {
@@ -66,11 +66,11 @@ func (s *Shape) Next(offsets []int, done int) Run {
 		each, place = each+8, offsets[row]
 	}
 	r.Target = plane*s.Planes.Target + place*s.Rows.Target + within
-	if each > MaxRun {
-		r.Len, r.Count = min(s.Len-within, MaxRun), 1
+	if each > maxRun {
+		r.Len, r.Count = min(s.Len-within, maxRun), 1
 		return r
 	}
-	if r.Count = min(s.Rows.Count-row, MaxRun/each); len(offsets) > 0 {
+	if r.Count = min(s.Rows.Count-row, maxRun/each); len(offsets) > 0 {
 		r.Index = row
 	}
 	return r

@@ -1,11 +1,6 @@
 package config
 
-import (
-	"cmp"
-	"fmt"
-	"io"
-	"strings"
-)
+import "cmp"
 
 // An Entry describes one setting and its value. It never holds the secret.
 type Entry struct {
@@ -31,25 +26,4 @@ func (s *Settings) Entries() []Entry {
 		}
 	}
 	return entries
-}
-
-// Dump writes a NAME=value line for every setting, with its help in comments
-// above it if help is true.
-func (s *Settings) Dump(w io.Writer, help bool) error {
-	var b strings.Builder
-	for i, e := range s.Entries() {
-		if help {
-			if i > 0 {
-				b.WriteByte('\n')
-			}
-			fmt.Fprintf(&b, "# %s\n# accepts: %s\n# default: %s\n",
-				strings.ReplaceAll(e.Help, "\n", "\n# "), e.Accepts, cmp.Or(e.Default, "none"))
-			if e.Source != sourceDefault {
-				fmt.Fprintf(&b, "# set by: %s\n", e.Source)
-			}
-		}
-		fmt.Fprintf(&b, "%s=%s\n", e.Name, e.Value)
-	}
-	_, err := io.WriteString(w, b.String())
-	return err
 }
