@@ -33,8 +33,8 @@ func (m *medium) Listen(oneHost bool) (transport.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	at := address{host: m.host, port: addrPort(l.Addr()).Port(), stripes: !oneHost && m.yard.most > 1, places: places}
-	return &listener{l, at, m.yard}, nil
+	at := address{host: m.host, port: addrPort(l.Addr()).Port(), stripes: !oneHost && m.striper.most > 1, places: places}
+	return &listener{l, at, m.striper}, nil
 }
 
 // bind listens on a port that TCP_PORTS allows. An empty host is every address.
@@ -60,7 +60,7 @@ func (m *medium) bind(host string) (net.Listener, error) {
 type listener struct {
 	net.Listener
 	address address
-	yard    *yard
+	striper *striper
 }
 
 func (l *listener) Address() []byte { return l.address.encode() }
@@ -73,7 +73,7 @@ func (l *listener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		if hasIP(l.address.places, addrPort(c.LocalAddr()).Addr()) {
-			return l.yard.acceptedJunction(c, l.address), nil
+			return l.striper.acceptedJunction(c, l.address), nil
 		}
 		_ = c.Close()
 	}

@@ -25,15 +25,15 @@ var (
 
 // A junction is a socket to a listener whose address says that it stripes. Both
 // ends know that of it, so they agree on whether Open speaks of rails. No other
-// socket, such as a door's, has anything added to its stream.
+// socket, such as one that Worker.Dial made, has anything added to its stream.
 //
 // Rails come to the same listener, and are told apart in the first Read. So
 // Accept never waits, and a socket with no ticket yet is bounded in number and
 // time as any is that has not proved the secret.
 type junction struct {
 	*net.TCPConn
-	theirs   []place // of a dialed socket, the listener's
-	unsorted *yard   // of an accepted socket, until its first byte has come
+	theirs   []place  // of a dialed socket, the listener's
+	unsorted *striper // of an accepted socket, until its first byte has come
 }
 
 // dialedJunction returns a socket that was dialed to an address, as a junction if it is one.
@@ -45,9 +45,9 @@ func dialedJunction(c net.Conn, to address) net.Conn {
 }
 
 // acceptedJunction is dialedJunction for the listener's end.
-func (y *yard) acceptedJunction(c net.Conn, at address) net.Conn {
+func (s *striper) acceptedJunction(c net.Conn, at address) net.Conn {
 	if stream, ok := c.(*net.TCPConn); ok && at.stripesAt(c.LocalAddr()) {
-		return &junction{TCPConn: stream, unsorted: y}
+		return &junction{TCPConn: stream, unsorted: s}
 	}
 	return c
 }
@@ -57,41 +57,41 @@ func (a address) stripesAt(end net.Addr) bool { return a.stripes && !addrPort(en
 
 func (j *junction) Read(b []byte) (int, error) {
 	n, err := j.TCPConn.Read(b)
-	if y := j.unsorted; y != nil && n > 0 {
+	if s := j.unsorted; s != nil && n > 0 {
 		if j.unsorted = nil; b[0] == ticketMark {
 			defer j.Close()
-			return 0, y.admit(j.TCPConn, b[:n])
+			return 0, s.admit(j.TCPConn, b[:n])
 		}
 	}
 	return n, err
 }
 
 // expect has the rails that show a token stored in a list, until done is called.
-func (y *yard) expect(t token, rails *railList) (done func()) {
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	y.expected[t] = rails
+func (s *striper) expect(t token, rails *railList) (done func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.expected[t] = rails
 	return func() {
-		y.mu.Lock()
-		defer y.mu.Unlock()
-		delete(y.expected, t)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.expected, t)
 	}
 }
 
 // admit reads the rest of a ticket, and gives a copy of c to the connection
 // that it names. The error is errRail if it did.
-func (y *yard) admit(c *net.TCPConn, start []byte) error {
+func (s *striper) admit(c *net.TCPConn, start []byte) error {
 	var t ticket
 	if err := binary.Read(io.MultiReader(bytes.NewReader(start), c), binary.BigEndian, &t); err != nil {
 		return err
 	}
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	rails := y.expected[t.Token]
-	if rails == nil || t.Number == 0 || int(t.Number) >= y.most || rails[t.Number] != nil {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	rails := s.expected[t.Token]
+	if rails == nil || t.Number == 0 || int(t.Number) >= s.most || rails[t.Number] != nil {
 		return errBadTicket
 	}
-	rail, err := detach(c, y.closing)
+	rail, err := detach(c, s.closing)
 	if err != nil {
 		return err
 	}

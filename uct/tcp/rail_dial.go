@@ -37,41 +37,41 @@ var (
 type path struct{ from, to netip.Addr }
 
 // dialRail makes a further rail, unless its path has lately timed out.
-func (y *yard) dialRail(ctx context.Context, from netip.Addr, to netip.AddrPort, t ticket) (*conn, error) {
+func (s *striper) dialRail(ctx context.Context, from netip.Addr, to netip.AddrPort, t ticket) (*conn, error) {
 	p := path{from, to.Addr()}
-	if y.shuns(p) {
+	if s.shuns(p) {
 		return nil, errShunned
 	}
-	limited, cancel := context.WithTimeoutCause(ctx, y.timeout, errUnanswered)
+	limited, cancel := context.WithTimeoutCause(ctx, s.timeout, errUnanswered)
 	defer cancel()
 	c, err := connectRail(limited, from, to)
 	if err == nil {
 		err = socket.Converse(limited, c, t.present)
 	}
 	if err == nil {
-		return detach(c, y.closing)
+		return detach(c, s.closing)
 	}
 	if errors.Is(err, errUnanswered) || errors.Is(context.Cause(limited), errUnanswered) {
-		y.shun(p)
+		s.shun(p)
 	}
 	return nil, err
 }
 
-func (y *yard) shuns(p path) bool {
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	return time.Now().Before(y.shunned[p])
+func (s *striper) shuns(p path) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return time.Now().Before(s.shunned[p])
 }
 
-func (y *yard) shun(p path) {
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	if y.shunned == nil {
-		y.shunned = map[path]time.Time{}
+func (s *striper) shun(p path) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.shunned == nil {
+		s.shunned = map[path]time.Time{}
 	}
 	now := time.Now()
-	maps.DeleteFunc(y.shunned, func(_ path, until time.Time) bool { return now.After(until) })
-	y.shunned[p] = now.Add(shunTime)
+	maps.DeleteFunc(s.shunned, func(_ path, until time.Time) bool { return now.After(until) })
+	s.shunned[p] = now.Add(shunTime)
 }
 
 // connectRail fails with errUnanswered after synTimeout.

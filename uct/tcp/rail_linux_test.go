@@ -75,21 +75,21 @@ func sockets(t *testing.T) (dialed, accepted *net.TCPConn) {
 
 // An opening is an acceptor in Open, whose dialer the test plays.
 type opening struct {
-	yard  *yard
-	first net.Conn
-	offer offer
-	done  chan error
-	conn  transport.Conn
+	striper *striper
+	first   net.Conn
+	offer   offer
+	done    chan error
+	conn    transport.Conn
 }
 
 func startOpening(t *testing.T) *opening {
 	dialed, accepted := sockets(t)
-	y := &yard{most: 3, log: slog.New(slog.DiscardHandler), closing: new(lingerers), expected: map[token]*railList{}}
-	t.Cleanup(y.closing.wait)
-	o := &opening{yard: y, first: dialed, done: make(chan error, 1)}
+	s := &striper{most: 3, log: slog.New(slog.DiscardHandler), closing: new(lingerers), expected: map[token]*railList{}}
+	t.Cleanup(s.closing.wait)
+	o := &opening{striper: s, first: dialed, done: make(chan error, 1)}
 	go func() {
 		var err error
-		o.conn, err = y.open(t.Context(), &junction{TCPConn: accepted}, false)
+		o.conn, err = s.open(t.Context(), &junction{TCPConn: accepted}, false)
 		o.done <- err
 	}()
 	require.NoError(t, binary.Read(dialed, binary.BigEndian, &o.offer))
@@ -100,7 +100,7 @@ func startOpening(t *testing.T) *opening {
 func (o *opening) show(t *testing.T, token token, number uint8, verdict error) net.Conn {
 	dialed, accepted := sockets(t)
 	require.NoError(t, binary.Write(dialed, binary.BigEndian, ticket{ticketMark, token, number}))
-	_, err := (&junction{TCPConn: accepted, unsorted: o.yard}).Read(make([]byte, 8))
+	_, err := (&junction{TCPConn: accepted, unsorted: o.striper}).Read(make([]byte, 8))
 	require.ErrorIs(t, err, verdict)
 	return dialed
 }
@@ -166,5 +166,5 @@ func TestDialerLeavesBeforeItsChoice(t *testing.T) {
 	require.NoError(t, o.first.Close())
 	require.ErrorIs(t, <-o.done, status.ErrPeerFailed)
 	requireClosedAfter(t, rail, ticketMark)
-	require.Empty(t, o.yard.expected)
+	require.Empty(t, o.striper.expected)
 }

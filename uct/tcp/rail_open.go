@@ -20,7 +20,7 @@ import (
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
-// A yard makes connections of several rails.
+// A striper makes connections of several rails.
 //
 //	acceptor, on the first socket:  an offer
 //	dialer, on each further rail:   a ticket
@@ -28,7 +28,7 @@ import (
 //	dialer, on the first socket:    a choice
 //
 // If the dialer chooses no further rail, the first socket is a plain conn.
-type yard struct {
+type striper struct {
 	places  []place
 	most    int // 1 if this end does not stripe
 	timeout time.Duration
@@ -56,19 +56,19 @@ type choice [config.MaxTCPRails]struct {
 	Speed netif.Speed
 }
 
-func newYard(settings *config.Settings, places []place, closing *lingerers) *yard {
-	y := &yard{
+func newStriper(settings *config.Settings, places []place, closing *lingerers) *striper {
+	s := &striper{
 		places: places, most: 1, timeout: min(railTimeout, settings.PeerTimeout/2),
 		log: settings.Log, closing: closing, expected: map[token]*railList{},
 	}
 	if canStripe && severalLinks(places) {
-		y.most = settings.TCPRails
+		s.most = settings.TCPRails
 	}
-	return y
+	return s
 }
 
 // open turns a junction into a Conn. It owns the socket, also when it fails.
-func (y *yard) open(ctx context.Context, j *junction, dialed bool) (transport.Conn, error) {
+func (s *striper) open(ctx context.Context, j *junction, dialed bool) (transport.Conn, error) {
 	var (
 		rails  railList
 		chosen choice
@@ -76,21 +76,21 @@ func (y *yard) open(ctx context.Context, j *junction, dialed bool) (transport.Co
 	defer j.Close()
 	// Further rails are optional, so they get only the descriptors that are left after these.
 	var w *watch
-	most := y.most
-	first, err := duplicate(j.TCPConn, y.closing)
+	most := s.most
+	first, err := duplicate(j.TCPConn, s.closing)
 	if err == nil && most > 1 {
 		w, err = newWatch()
 	}
 	if err != nil {
 		most = 1
-		y.log.Info("kept to one link", "error", err)
+		s.log.Info("kept to one link", "error", err)
 	}
 	rails[0] = first
 	err = socket.Converse(ctx, j.TCPConn, func(c net.Conn) (err error) {
 		if dialed {
-			chosen, err = y.choose(ctx, c, j.theirs, most, &rails)
+			chosen, err = s.choose(ctx, c, j.theirs, most, &rails)
 		} else {
-			chosen, err = y.offer(c, most, &rails)
+			chosen, err = s.offer(c, most, &rails)
 		}
 		if err != nil && !errors.Is(err, status.ErrPeerFailed) {
 			err = fmt.Errorf("%w: agree on links: %w", status.ErrPeerFailed, err)
@@ -98,7 +98,7 @@ func (y *yard) open(ctx context.Context, j *junction, dialed bool) (transport.Co
 		return err
 	})
 	if err == nil && first == nil {
-		rails[0], err = duplicate(j.TCPConn, y.closing) // a descriptor may be free by now
+		rails[0], err = duplicate(j.TCPConn, s.closing) // a descriptor may be free by now
 	}
 	if err != nil {
 		closeAll(rails[:])
@@ -135,11 +135,11 @@ func assemble(w *watch, rails railList, chosen choice) (transport.Conn, error) {
 }
 
 // offer is the acceptor's side.
-func (y *yard) offer(c net.Conn, most int, rails *railList) (chosen choice, err error) {
+func (s *striper) offer(c net.Conn, most int, rails *railList) (chosen choice, err error) {
 	o := offer{Most: uint8(most)}
 	rand.Read(o.Token[:])
 	if most > 1 {
-		defer y.expect(o.Token, rails)()
+		defer s.expect(o.Token, rails)()
 	}
 	if err = binary.Write(c, binary.BigEndian, o); err == nil {
 		err = binary.Read(c, binary.BigEndian, &chosen)
@@ -148,28 +148,28 @@ func (y *yard) offer(c net.Conn, most int, rails *railList) (chosen choice, err 
 }
 
 // choose is the dialer's side.
-func (y *yard) choose(ctx context.Context, c net.Conn, theirs []place, most int, rails *railList) (chosen choice, err error) {
+func (s *striper) choose(ctx context.Context, c net.Conn, theirs []place, most int, rails *railList) (chosen choice, err error) {
 	var o offer
 	if err := binary.Read(c, binary.BigEndian, &o); err != nil {
 		return chosen, err
 	}
 	peer := addrPort(c.RemoteAddr())
-	first := span{placeAt(y.places, addrPort(c.LocalAddr()).Addr()), placeAt(theirs, peer.Addr())}
-	spans := planRails(first, y.places, theirs, min(most, int(o.Most)))
+	first := span{placeAt(s.places, addrPort(c.LocalAddr()).Addr()), placeAt(theirs, peer.Addr())}
+	spans := planRails(first, s.places, theirs, min(most, int(o.Most)))
 
 	var dialing sync.WaitGroup
 	for i := 1; i < len(spans); i++ {
 		dialing.Go(func() {
 			from, to := spans[i].from.ip(), netip.AddrPortFrom(spans[i].to.ip(), peer.Port())
 			var err error
-			if rails[i], err = y.dialRail(ctx, from, to, ticket{ticketMark, o.Token, uint8(i)}); err != nil {
-				y.log.Info("left out a link", "from", from, "to", to, "error", err)
+			if rails[i], err = s.dialRail(ctx, from, to, ticket{ticketMark, o.Token, uint8(i)}); err != nil {
+				s.log.Info("left out a link", "from", from, "to", to, "error", err)
 			}
 		})
 	}
 	dialing.Wait()
-	for i, s := range spans {
-		chosen[i].Used, chosen[i].Speed = i == 0 || rails[i] != nil, s.speed()
+	for i, ends := range spans {
+		chosen[i].Used, chosen[i].Speed = i == 0 || rails[i] != nil, ends.speed()
 	}
 	return chosen, binary.Write(c, binary.BigEndian, chosen)
 }

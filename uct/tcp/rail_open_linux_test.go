@@ -48,11 +48,11 @@ func TestNoDescriptorIsNeededAfterTheOffer(t *testing.T) {
 
 func TestFewDescriptorsMeanOneLink(t *testing.T) {
 	dialed, accepted := sockets(t)
-	y := &yard{most: 3, log: slog.New(slog.DiscardHandler), closing: new(lingerers), expected: map[token]*railList{}}
-	t.Cleanup(y.closing.wait)
+	s := &striper{most: 3, log: slog.New(slog.DiscardHandler), closing: new(lingerers), expected: map[token]*railList{}}
+	t.Cleanup(s.closing.wait)
 	require.NoError(t, binary.Write(dialed, binary.BigEndian, choice{{Used: true}}))
 	leaveDescriptors(t, 2)
-	c, err := y.open(t.Context(), &junction{TCPConn: accepted}, false)
+	c, err := s.open(t.Context(), &junction{TCPConn: accepted}, false)
 	require.NoError(t, err)
 	defer c.Close()
 	var o offer
@@ -73,14 +73,14 @@ func TestSilentRailIsRemembered(t *testing.T) {
 	defer filler.Close()
 	require.NoError(t, raw.Control(func(fd uintptr) { require.True(t, readable(&conn{fd: int(fd)}, stuckAfter)) }))
 
-	y, to := &yard{timeout: stuckAfter}, addrPort(l.Addr())
-	_, err = y.dialRail(t.Context(), to.Addr(), to, ticket{})
+	s, to := &striper{timeout: stuckAfter}, addrPort(l.Addr())
+	_, err = s.dialRail(t.Context(), to.Addr(), to, ticket{})
 	require.ErrorIs(t, err, errUnanswered)
-	_, err = y.dialRail(t.Context(), to.Addr(), to, ticket{})
+	_, err = s.dialRail(t.Context(), to.Addr(), to, ticket{})
 	require.ErrorIs(t, err, errShunned)
 
 	require.NoError(t, l.Close())
-	y.shunned[path{to.Addr(), to.Addr()}] = time.Now()
-	_, err = y.dialRail(t.Context(), to.Addr(), to, ticket{})
+	s.shunned[path{to.Addr(), to.Addr()}] = time.Now()
+	_, err = s.dialRail(t.Context(), to.Addr(), to, ticket{})
 	require.ErrorIs(t, err, unix.ECONNREFUSED)
 }

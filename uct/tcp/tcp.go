@@ -29,7 +29,7 @@ type medium struct {
 	ports    config.PortRange
 	patience time.Duration // with a socket that is silent, while another could be greeted
 	closing  lingerers
-	yard     *yard
+	striper  *striper
 }
 
 // New returns the transport over the interfaces that NET_DEVICES allows, or
@@ -60,7 +60,7 @@ func New(settings *config.Settings) (transport.Transport, error) {
 	switch {
 	case len(m.places) > 0:
 		m.places = m.places[:min(len(m.places), maxPlaces)]
-		m.yard = newYard(settings, m.places, &m.closing)
+		m.striper = newStriper(settings, m.places, &m.closing)
 		return m, nil
 	case len(excluded) > 0:
 		return nil, fmt.Errorf("%w: NET_DEVICES allows none of the usable interfaces (%s)",
@@ -110,7 +110,7 @@ func (*medium) Adopts(c net.Conn) bool {
 
 func (m *medium) Open(ctx context.Context, c net.Conn, dialed bool) (transport.Conn, error) {
 	if j, ok := c.(*junction); ok {
-		return m.yard.open(ctx, j, dialed)
+		return m.striper.open(ctx, j, dialed)
 	}
 	stream, ok := c.(*net.TCPConn)
 	if !ok {
