@@ -42,6 +42,9 @@ func NewContext(opts ...Option) (*Context, error) {
 	if o.Level.Mode() == 0 {
 		return nil, fault.In(op, fault.Invalid("there is no thread level %d", int(o.Level)))
 	}
+	if o.Seat != nil {
+		return nil, fault.In(op, fault.Invalid("comm.WithStore is an option of comm.Init alone"))
+	}
 	settings, err := config.Load(o.Overrides)
 	if err != nil {
 		return nil, fault.In(op, err)
@@ -53,18 +56,34 @@ func NewContext(opts ...Option) (*Context, error) {
 	return (*Context)(engine.NewContext(o.Level, settings, usable, others)), nil
 }
 
-// ThreadLevel returns the level that the context was given.
-func (c *Context) ThreadLevel() threadmode.Level { return (*engine.Context)(c).Level() }
+var errNoContext = fault.Invalid("the context is nil, or was not made by NewContext")
+
+// ThreadLevel returns the level that the context was given. A nil Context's is zero.
+func (c *Context) ThreadLevel() threadmode.Level {
+	if c == nil {
+		return 0
+	}
+	return (*engine.Context)(c).Level()
+}
+
+func (c *Context) made() bool { return c.ThreadLevel() != 0 }
 
 // NewWorker makes a worker. In mode [threadmode.Single] it belongs to the calling goroutine.
 func (c *Context) NewWorker(opts ...worker.Option) (*worker.Worker, error) {
-	o := option.Apply(engine.WorkerOptions{}, opts)
-	w, err := (*engine.Context)(c).NewWorker(o)
-	return (*worker.Worker)(w), fault.In("new worker", err)
+	const op = "new worker"
+	if !c.made() {
+		return nil, fault.In(op, errNoContext)
+	}
+	w, err := (*engine.Context)(c).NewWorker(option.Apply(engine.WorkerOptions{}, opts))
+	return (*worker.Worker)(w), fault.In(op, err)
 }
 
 // Close closes the context's workers and releases its transports. It does so
 // even if ctx ends, which bounds only the wait for sent data to leave.
 func (c *Context) Close(ctx context.Context) error {
-	return fault.In("close context", (*engine.Context)(c).Close(ctx))
+	const op = "close context"
+	if !c.made() {
+		return fault.In(op, errNoContext)
+	}
+	return fault.In(op, (*engine.Context)(c).Close(ctx))
 }

@@ -47,7 +47,7 @@ func (e *Endpoint) SendActive(ctx context.Context, id uint16, header, payload []
 
 // SendActiveAsync starts a SendActive.
 func (e *Endpoint) SendActiveAsync(ctx context.Context, id uint16, header, payload []byte) (Request, error) {
-	return start(ctx, e.inner().Worker(), "send active", func() (engine.Request, error) {
+	return start(ctx, e.worker(), "send active", func() (engine.Request, error) {
 		c, env, err := e.inner().ActiveEnvelope(id, len(header), len(payload))
 		if err != nil {
 			return engine.Request{}, err

@@ -11,19 +11,42 @@ type Endpoint engine.Endpoint
 
 func (e *Endpoint) inner() *engine.Endpoint { return (*engine.Endpoint)(e) }
 
+// worker is nil for a nil or zero Endpoint.
+func (e *Endpoint) worker() *engine.Worker {
+	if e == nil {
+		return nil
+	}
+	return e.inner().Worker()
+}
+
 func (e *Endpoint) call(ctx context.Context, op string, body func() error) error {
-	return call(ctx, e.inner().Worker(), op, body)
+	return call(ctx, e.worker(), op, body)
 }
 
 // Transport is "self", "shm", "tcp" or "rdma".
-func (e *Endpoint) Transport() string { return e.inner().Transport() }
+func (e *Endpoint) Transport() string {
+	if e.worker() == nil {
+		return ""
+	}
+	return e.inner().Transport()
+}
 
 // Done is closed when the connection has ended, for whatever reason.
-func (e *Endpoint) Done() <-chan struct{} { return e.inner().Ended() }
+func (e *Endpoint) Done() <-chan struct{} {
+	if e.worker() == nil {
+		return Request{}.Done() // which is closed
+	}
+	return e.inner().Ended()
+}
 
 // Err is nil until the connection ends. It is status.ErrClosed if either side
 // closed it, and status.ErrPeerFailed unless this side did.
-func (e *Endpoint) Err() error { return e.inner().Err() }
+func (e *Endpoint) Err() error {
+	if e.worker() == nil {
+		return errNoHandle
+	}
+	return e.inner().Err()
+}
 
 // Flush returns once every operation issued to the peer's regions before the
 // call is visible to everyone. It reports a write that failed after its call returned.

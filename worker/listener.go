@@ -12,23 +12,23 @@ import (
 
 // A Listener takes clients that know only a host, a port and the secret of the
 // SECRET or SECRET_FILE setting.
-type Listener engine.Door
+type Listener engine.Listener
 
 // Listen listens at an address such as ":7400" or "127.0.0.1:0".
 func (w *Worker) Listen(ctx context.Context, address string) (*Listener, error) {
-	var d *engine.Door
+	var l *engine.Listener
 	err := call(ctx, w.inner(), "listen", func() (err error) {
-		d, err = w.inner().OpenDoor(ctx, address)
+		l, err = w.inner().Listen(ctx, address)
 		return err
 	})
-	return (*Listener)(d), err
+	return (*Listener)(l), err
 }
 
 // WithGreeting gives [Worker.Dial] up to 4 KiB for the server to read before it
 // accepts or rejects.
 func WithGreeting(greeting []byte) ConnectOption {
 	greeting = slices.Clone(greeting)
-	return func(o *connectOptions) { o.greeting = greeting }
+	return func(o *connectOptions) { o.greets, o.greeting = true, greeting }
 }
 
 // Dial connects to a [Listener] at "host:port", over the best transport that
@@ -36,45 +36,73 @@ func WithGreeting(greeting []byte) ConnectOption {
 func (w *Worker) Dial(ctx context.Context, address string, opts ...ConnectOption) (*Endpoint, error) {
 	var e *engine.Endpoint
 	err := call(ctx, w.inner(), "dial", func() (err error) {
-		e, err = w.inner().Knock(ctx, address, option.Apply(connectOptions{}, opts).greeting)
+		e, err = w.inner().Dial(ctx, address, option.Apply(connectOptions{}, opts).greeting)
 		return err
 	})
 	return (*Endpoint)(e), err
 }
 
-func (l *Listener) inner() *engine.Door { return (*engine.Door)(l) }
+func (l *Listener) inner() *engine.Listener { return (*engine.Listener)(l) }
+
+func (l *Listener) made() bool { return l != nil && l.inner().Worker() != nil }
 
 // Addr is where l listens.
-func (l *Listener) Addr() net.Addr { return l.inner().Addr() }
+func (l *Listener) Addr() net.Addr {
+	if !l.made() {
+		return nil
+	}
+	return l.inner().Addr()
+}
 
 // Next waits for a client that has proved the secret. The caller accepts or
 // rejects it. Like Close, it may be called from any goroutine in every mode.
 func (l *Listener) Next(ctx context.Context) (*ConnectRequest, error) {
-	k, err := l.inner().Next(ctx)
-	return (*ConnectRequest)(k), fault.In("listen", err)
+	if !l.made() {
+		return nil, fault.In("listen", errNoHandle)
+	}
+	r, err := l.inner().Next(ctx)
+	return (*ConnectRequest)(r), fault.In("listen", err)
 }
 
 // Close stops listening. Endpoints that have been accepted stay open.
 func (l *Listener) Close() error {
+	if !l.made() {
+		return fault.In("close listener", errNoHandle)
+	}
 	l.inner().Close()
 	return nil
 }
 
 // A ConnectRequest is a client that waits for an answer, for up to PEER_TIMEOUT.
-type ConnectRequest engine.Knock
+type ConnectRequest engine.ConnectRequest
 
-func (r *ConnectRequest) inner() *engine.Knock { return (*engine.Knock)(r) }
+func (r *ConnectRequest) inner() *engine.ConnectRequest { return (*engine.ConnectRequest)(r) }
+
+func (r *ConnectRequest) made() bool { return r != nil && r.inner().Listener() != nil }
 
 // RemoteAddr is the client's host and port.
-func (r *ConnectRequest) RemoteAddr() net.Addr { return r.inner().From() }
+func (r *ConnectRequest) RemoteAddr() net.Addr {
+	if !r.made() {
+		return nil
+	}
+	return r.inner().RemoteAddr()
+}
 
 // Greeting is what the client passed to [WithGreeting].
-func (r *ConnectRequest) Greeting() []byte { return r.inner().Greeting() }
+func (r *ConnectRequest) Greeting() []byte {
+	if !r.made() {
+		return nil
+	}
+	return r.inner().Greeting()
+}
 
 // Accept connects to the client. A failure concerns that client alone.
 func (r *ConnectRequest) Accept(ctx context.Context) (*Endpoint, error) {
+	if !r.made() {
+		return nil, fault.In("accept", errNoHandle)
+	}
 	var e *engine.Endpoint
-	err := call(ctx, r.inner().Worker(), "accept", func() (err error) {
+	err := call(ctx, r.inner().Listener().Worker(), "accept", func() (err error) {
 		e, err = r.inner().Accept(ctx)
 		return err
 	})
@@ -86,5 +114,8 @@ func (r *ConnectRequest) Accept(ctx context.Context) (*Endpoint, error) {
 
 // Reject turns the client away with a reason.
 func (r *ConnectRequest) Reject(reason string) error {
-	return fault.In("reject", r.inner().Refuse(reason))
+	if !r.made() {
+		return fault.In("reject", errNoHandle)
+	}
+	return fault.In("reject", r.inner().Reject(reason))
 }

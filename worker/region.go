@@ -45,15 +45,33 @@ func (w *Worker) newRegion(op string, opts []RegionOption, create func(regionOpt
 
 func (r *Region) inner() *engine.Region { return (*engine.Region)(r) }
 
+// worker is nil for a nil or zero Region.
+func (r *Region) worker() *engine.Worker {
+	if r == nil {
+		return nil
+	}
+	return r.inner().Worker()
+}
+
 // Bytes returns the memory. If it was allocated, it must not be used after Close.
-func (r *Region) Bytes() []byte { return r.inner().Bytes() }
+func (r *Region) Bytes() []byte {
+	if r.worker() == nil {
+		return nil
+	}
+	return r.inner().Bytes()
+}
 
 // Key is what a peer passes to [Endpoint.Unpack].
-func (r *Region) Key() []byte { return r.inner().Key().Encode() }
+func (r *Region) Key() []byte {
+	if r.worker() == nil {
+		return nil
+	}
+	return r.inner().Key().Encode()
+}
 
 // Close refuses the region's key from now on. It may be called again.
 func (r *Region) Close() error {
-	return call(context.Background(), r.inner().Worker(), "close region", func() error {
+	return call(context.Background(), r.worker(), "close region", func() error {
 		r.inner().Close()
 		return nil
 	})

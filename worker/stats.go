@@ -43,6 +43,9 @@ type WaitStats struct {
 // Stats returns the worker's counts. Any goroutine may call it in any thread
 // mode, also after Close. It holds up the worker while it visits each peer.
 func (w *Worker) Stats() Stats {
+	if !made(w.inner()) {
+		return Stats{}
+	}
 	inner := w.inner().Stats()
 	s := Stats{
 		Peers: make([]PeerStats, len(inner.Traffic)), Waits: make([]WaitStats, len(inner.Waited)),

@@ -21,6 +21,9 @@ import (
 // An endpoint may have 2048 streams that this side has not closed, and a
 // listener 1024 that it has not accepted. One more is status.ErrLimit.
 func (e *Endpoint) OpenStream(ctx context.Context) (net.Conn, error) {
+	if e.worker() == nil {
+		return nil, fault.In("open stream", errNoHandle)
+	}
 	c, err := stream.Open(ctx, e.inner())
 	return c, fault.In("open stream", err)
 }
@@ -30,4 +33,16 @@ func (e *Endpoint) OpenStream(ctx context.Context) (net.Conn, error) {
 //
 // A worker has one listener at a time. Once that is closed, peers are refused
 // with status.ErrClosed until StreamListener is called again.
-func (w *Worker) StreamListener() net.Listener { return stream.Listen(w.inner()) }
+func (w *Worker) StreamListener() net.Listener {
+	if !made(w.inner()) {
+		return noListener{}
+	}
+	return stream.Listen(w.inner())
+}
+
+// noListener is the StreamListener of a nil or zero Worker.
+type noListener struct{}
+
+func (noListener) Accept() (net.Conn, error) { return nil, fault.In("accept stream", errNoHandle) }
+func (noListener) Close() error              { return fault.In("close listener", errNoHandle) }
+func (noListener) Addr() net.Addr            { return new(net.TCPAddr) }

@@ -57,13 +57,17 @@ func (e *Endpoint) envelope(tag uint64, sync bool) (*engine.Channel, engine.Enve
 }
 
 func (e *Endpoint) send(ctx context.Context, tag uint64, sync bool, parts ...[]byte) error {
-	c, env := e.envelope(tag, sync)
-	return e.call(ctx, "send", func() error { return c.Send(ctx, env, parts...) })
+	return e.call(ctx, "send", func() error {
+		c, env := e.envelope(tag, sync)
+		return c.Send(ctx, env, parts...)
+	})
 }
 
 func (e *Endpoint) startSend(ctx context.Context, tag uint64, sync bool, parts ...[]byte) (Request, error) {
-	c, env := e.envelope(tag, sync)
-	return start(ctx, e.inner().Worker(), "send", func() (engine.Request, error) { return c.SendAsync(ctx, env, parts...) })
+	return start(ctx, e.worker(), "send", func() (engine.Request, error) {
+		c, env := e.envelope(tag, sync)
+		return c.SendAsync(ctx, env, parts...)
+	})
 }
 
 // RecvTag takes the first message with got&mask == tag&mask. It never sees
@@ -77,7 +81,7 @@ func (w *Worker) RecvTag(ctx context.Context, tag, mask uint64, buf []byte) (Tag
 
 // RecvTag receives from this peer alone, and so can fail with status.ErrPeerFailed.
 func (e *Endpoint) RecvTag(ctx context.Context, tag, mask uint64, buf []byte) (TagInfo, error) {
-	return receive(ctx, e.inner().Worker(), "receive", engine.Receive{From: e.inner(), Tag: tag, Mask: mask}, buf)
+	return receive(ctx, e.worker(), "receive", engine.Receive{From: e.inner(), Tag: tag, Mask: mask}, buf)
 }
 
 // RecvTagAsync starts a RecvTag, which [Request.Cancel] can take back. Info may be nil.
@@ -87,7 +91,7 @@ func (w *Worker) RecvTagAsync(ctx context.Context, tag, mask uint64, buf []byte,
 
 // RecvTagAsync starts a RecvTag from this peer alone.
 func (e *Endpoint) RecvTagAsync(ctx context.Context, tag, mask uint64, buf []byte, info *TagInfo) (Request, error) {
-	return startReceive(ctx, e.inner().Worker(), engine.Receive{From: e.inner(), Tag: tag, Mask: mask}, buf, info)
+	return startReceive(ctx, e.worker(), engine.Receive{From: e.inner(), Tag: tag, Mask: mask}, buf, info)
 }
 
 // ProbeTag waits for the message that RecvTag would take, and leaves it. Another
@@ -98,7 +102,7 @@ func (w *Worker) ProbeTag(ctx context.Context, tag, mask uint64) (TagInfo, error
 
 // ProbeTag probes for a message from this peer alone.
 func (e *Endpoint) ProbeTag(ctx context.Context, tag, mask uint64) (TagInfo, error) {
-	return receive(ctx, e.inner().Worker(), "probe", engine.Receive{From: e.inner(), Tag: tag, Mask: mask, Mode: engine.Peek}, nil)
+	return receive(ctx, e.worker(), "probe", engine.Receive{From: e.inner(), Tag: tag, Mask: mask, Mode: engine.Peek}, nil)
 }
 
 // TryProbeTag is ProbeTag that reports false rather than wait.
@@ -108,7 +112,7 @@ func (w *Worker) TryProbeTag(tag, mask uint64) (TagInfo, bool, error) {
 
 // TryProbeTag is ProbeTag that reports false rather than wait.
 func (e *Endpoint) TryProbeTag(tag, mask uint64) (TagInfo, bool, error) {
-	return tryProbe(e.inner().Worker(), engine.Receive{From: e.inner(), Tag: tag, Mask: mask})
+	return tryProbe(e.worker(), engine.Receive{From: e.inner(), Tag: tag, Mask: mask})
 }
 
 func receive(ctx context.Context, w *engine.Worker, op string, want engine.Receive, buf []byte) (TagInfo, error) {

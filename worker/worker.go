@@ -10,6 +10,7 @@ import (
 
 	"github.com/oriel-hpc/oriel/internal/engine"
 	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/option"
 	"github.com/oriel-hpc/oriel/ucs/threadmode"
 )
 
@@ -36,38 +37,29 @@ func WithFailureHandler(h func(ctx context.Context, e *Endpoint, err error)) Opt
 // A ConnectOption configures one connection.
 type ConnectOption func(*connectOptions)
 
-type connectOptions struct{ greeting []byte }
+type connectOptions struct {
+	greets   bool // also with an empty greeting
+	greeting []byte
+}
 
 func (w *Worker) inner() *engine.Worker { return (*engine.Worker)(w) }
 
-// call runs a public method's body under the check of w's thread mode.
-func call(ctx context.Context, w *engine.Worker, op string, body func() error) error {
-	err := w.Check().Enter(ctx)
-	if err == nil {
-		err = body()
-		w.Check().Leave(ctx)
-	}
-	return fault.In(op, err)
-}
-
-// start is call for a body that starts a request.
-func start(ctx context.Context, w *engine.Worker, op string, body func() (engine.Request, error)) (Request, error) {
-	var r engine.Request
-	err := call(ctx, w, op, func() (err error) {
-		r, err = body()
-		return err
-	})
-	return Request(r), err
-}
-
 // Mode follows from the threading level of the worker's context.
-func (w *Worker) Mode() threadmode.Mode { return w.inner().Context().Level().Mode() }
+func (w *Worker) Mode() threadmode.Mode {
+	if !made(w.inner()) {
+		return 0
+	}
+	return w.inner().Context().Level().Mode()
+}
 
 // Address lets another worker connect. Where no SECRET is set and there is no
 // job, it carries a secret that the worker drew, and is as private as a password.
 //
 // The worker starts to listen when Address is first called.
 func (w *Worker) Address() []byte {
+	if !made(w.inner()) {
+		return nil
+	}
 	address, err := w.inner().Address()
 	if err != nil {
 		w.inner().Context().Settings().Log.Warn("the worker's address lacks a transport", "error", err)
@@ -78,9 +70,12 @@ func (w *Worker) Address() []byte {
 // Connect reaches the worker at address over the best transport that works.
 // Two workers have one connection, whichever of them asked for it, so a second
 // Connect returns the same endpoint.
-func (w *Worker) Connect(ctx context.Context, address []byte, _ ...ConnectOption) (*Endpoint, error) {
+func (w *Worker) Connect(ctx context.Context, address []byte, opts ...ConnectOption) (*Endpoint, error) {
 	var e *engine.Endpoint
 	err := call(ctx, w.inner(), "connect", func() (err error) {
+		if option.Apply(connectOptions{}, opts).greets {
+			return fault.Invalid("WithGreeting is an option of Dial alone: nothing at an address reads it")
+		}
 		e, err = w.inner().Connect(ctx, address)
 		return err
 	})

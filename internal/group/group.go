@@ -100,6 +100,9 @@ func (g *Group) Failure(rank int) (err error) {
 	return err
 }
 
+// ErrNone is the error of a call on a nil or zero communicator.
+var ErrNone = fault.Invalid("the communicator is nil or zero: Init failed, or Split was given a negative color")
+
 // ErrOverlap is the error of Begin while another collective is under way.
 var ErrOverlap = fault.Invalid("another collective is under way on this communicator or window")
 

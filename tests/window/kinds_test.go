@@ -47,7 +47,7 @@ func TestSharedWindowIsContiguous(t *testing.T) {
 	jobtest.Run(t, len(sizes), options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		w, err := rma.AllocateShared[uint64](ctx, c, sizes[c.Rank()])
 		require.NoError(t, err)
-		block, err := w.SharedBlock()
+		block, err := w.SharedAll()
 		require.NoError(t, err)
 		require.Equal(t, make([]uint64, 1009), block)
 		require.Zero(t, address(&block[0])%uintptr(os.Getpagesize()))
@@ -87,14 +87,14 @@ func TestSharedWindowIsContiguous(t *testing.T) {
 		require.Equal(t, word(3, 4)+4, block[1008])
 		halves, err := rma.View[uint32](w)
 		require.NoError(t, err)
-		halfBlock, err := halves.SharedBlock()
+		halfBlock, err := halves.SharedAll()
 		require.NoError(t, err)
 		require.Len(t, halfBlock, 2*len(block))
 
 		require.NoError(t, w.Free(ctx))
 		_, err = w.Shared(0)
 		require.ErrorIs(t, err, status.ErrClosed)
-		_, err = w.SharedBlock()
+		_, err = w.SharedAll()
 		require.ErrorIs(t, err, status.ErrClosed)
 	})
 }
@@ -142,7 +142,7 @@ func TestCallsOfOneKindRefuseTheOthers(t *testing.T) {
 			if k != contiguous {
 				_, err := e.Shared(c.Rank())
 				assert.ErrorIs(t, err, status.ErrInvalid, k)
-				_, err = e.SharedBlock()
+				_, err = e.SharedAll()
 				assert.ErrorIs(t, err, status.ErrInvalid, k)
 			}
 			if k != attached {

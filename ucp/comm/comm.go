@@ -18,7 +18,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/group"
 	"github.com/oriel-hpc/oriel/worker"
 )
@@ -33,23 +32,12 @@ type Comm group.Group
 
 func (c *Comm) group() *group.Group { return (*group.Group)(c) }
 
-// call runs a public method's body under the check of the worker's thread mode.
-func (c *Comm) call(ctx context.Context, op string, body func() error) error {
-	if c == nil {
-		return fault.In(op, fault.Invalid("the communicator is nil"))
-	}
-	check := c.group().Worker().Check()
-	err := check.Enter(ctx)
-	if err == nil {
-		err = body()
-		check.Leave(ctx)
-	}
-	return fault.In(op, err)
-}
+// made is false for a nil or zero Comm.
+func (c *Comm) made() bool { return c.Size() > 0 }
 
 // Rank is the caller's rank, from 0 to Size less one. In a nil Comm it is -1.
 func (c *Comm) Rank() int {
-	if c == nil {
+	if !c.made() {
 		return -1
 	}
 	return c.group().Rank()
@@ -65,7 +53,7 @@ func (c *Comm) Size() int {
 
 // Worker returns the worker that carries the job's traffic.
 func (c *Comm) Worker() *worker.Worker {
-	if c == nil {
+	if !c.made() {
 		return nil
 	}
 	return (*worker.Worker)(c.group().Worker())
@@ -94,7 +82,7 @@ func (c *Comm) Abort(cause error) {
 	if cause == nil {
 		cause = errors.New("no cause was given")
 	}
-	if c != nil {
+	if c.made() {
 		c.group().Job().Abort(cause)
 	}
 }

@@ -24,7 +24,10 @@ type Store interface {
 }
 
 // WithStore makes [Init] join a job of size ranks that meet at store, whatever
-// launcher started the process. Other functions ignore it.
+// launcher started the process. To any other function it is [status.ErrInvalid].
 func WithStore(store Store, rank, size int) ucp.Option {
 	return func(o *config.Options) { o.Seat = &config.Seat{Store: store, Rank: rank, Size: size} }
 }
+
+// withoutStore takes back a WithStore that Init has dealt with.
+func withoutStore(o *config.Options) { o.Seat = nil }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/oriel-hpc/oriel/internal/control"
 	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/group"
 	"github.com/oriel-hpc/oriel/internal/kernel"
 	"github.com/oriel-hpc/oriel/internal/wire"
 	"github.com/oriel-hpc/oriel/ucs/reduce"
@@ -59,25 +60,25 @@ func (w *Window[T]) CompareAndSwap(ctx context.Context, target, offset int, expe
 // before. With [reduce.NoOp] it is an atomic read that ignores src, and fails
 // once ctx has ended; otherwise the two have one length, and may be one slice.
 func (w *Window[T]) GetAccumulate(ctx context.Context, target, offset int, old, src []T, op reduce.Op) error {
-	a, operand, err := w.fetching(ctx, offset, bytesOf(old), bytesOf(src), op)
+	a, operand, err := w.base().fetching(ctx, offset, bytesOf(old), bytesOf(src), op)
 	if err != nil {
 		return err
 	}
-	return w.do(ctx, getAccumulate, target, a, bytesOf(old), operand)
+	return w.base().do(ctx, getAccumulate, target, a, bytesOf(old), operand)
 }
 
 // AccumulateAsync starts an Accumulate. The request is done when src may be reused.
 func (w *Window[T]) AccumulateAsync(ctx context.Context, target, offset int, src []T, op reduce.Op) (worker.Request, error) {
-	return w.start(ctx, "accumulate", target, access{wire.Accumulate, offset, op}, nil, bytesOf(src))
+	return w.base().start(ctx, "accumulate", target, access{wire.Accumulate, offset, op}, nil, bytesOf(src))
 }
 
 // GetAccumulateAsync starts a GetAccumulate. The request is done when old holds the result.
 func (w *Window[T]) GetAccumulateAsync(ctx context.Context, target, offset int, old, src []T, op reduce.Op) (worker.Request, error) {
-	a, operand, err := w.fetching(ctx, offset, bytesOf(old), bytesOf(src), op)
+	a, operand, err := w.base().fetching(ctx, offset, bytesOf(old), bytesOf(src), op)
 	if err != nil {
 		return worker.Request{}, err
 	}
-	return w.start(ctx, getAccumulate, target, a, bytesOf(old), operand)
+	return w.base().start(ctx, getAccumulate, target, a, bytesOf(old), operand)
 }
 
 // FetchAndOpAsync starts a FetchAndOp. The request is done when old holds the result.
@@ -89,7 +90,7 @@ func (w *Window[T]) FetchAndOpAsync(ctx context.Context, target, offset int, old
 	if op == reduce.NoOp && ctx.Err() != nil {
 		return worker.Request{}, fault.In(name, ctx.Err())
 	}
-	return w.start(ctx, name, target, access{wire.Fetch, offset, op}, bytesAt(old), bytesAt(&v))
+	return w.base().start(ctx, name, target, access{wire.Fetch, offset, op}, bytesAt(old), bytesAt(&v))
 }
 
 // CompareAndSwapAsync starts a CompareAndSwap. The request is done when old holds the result.
@@ -99,7 +100,7 @@ func (w *Window[T]) CompareAndSwapAsync(ctx context.Context, target, offset int,
 		return worker.Request{}, fault.In(name, errNoResult)
 	}
 	pair := [2]T{expect, v}
-	return w.start(ctx, name, target, access{wire.CompareSwap, offset, reduce.Replace}, bytesAt(old), bytesAt(&pair))
+	return w.base().start(ctx, name, target, access{wire.CompareSwap, offset, reduce.Replace}, bytesAt(old), bytesAt(&pair))
 }
 
 const (
@@ -116,7 +117,7 @@ func (v *view) fetching(ctx context.Context, offset int, old, src []byte, op red
 		return access{wire.Load, offset, op}, nil, fault.In(getAccumulate, ctx.Err())
 	case len(old) != len(src):
 		return access{}, nil, fault.In(getAccumulate, fault.Invalid("old has %d elements and src %d", len(old)/size, len(src)/size))
-	case overlap(old, src):
+	case group.Overlap(old, src):
 		src = bytes.Clone(src)
 	}
 	return access{wire.Fetch, offset, op}, src, nil

@@ -75,8 +75,8 @@ type builder struct {
 func create[T any](ctx context.Context, c *comm.Comm, kind group.Kind, opts []Option,
 	expose func(*builder) (*engine.Region, error),
 ) (*Window[T], error) {
-	if c == nil {
-		return nil, fault.In(kind.String(), fault.Invalid("the communicator is nil"))
+	if c.Size() == 0 {
+		return nil, fault.In(kind.String(), group.ErrNone)
 	}
 	g := (*group.Group)(c)
 	v, failure := elementOf[T]()

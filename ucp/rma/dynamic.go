@@ -26,17 +26,17 @@ func CreateDynamic[T any](ctx context.Context, c *comm.Comm, opts ...Option) (*W
 // attachments. Attach is local, needs no lock, and refuses memory that overlaps
 // what is attached.
 func (w *Window[T]) Attach(buf []T) (offset int, err error) {
-	err = w.callDynamic("attach", func() error {
+	err = w.base().callDynamic("attach", func() error {
 		offset, err = w.region.Attach(bytesOf(buf), int(w.size))
 		return err
 	})
-	return offset / int(w.size), err
+	return offset / int(w.base().size), err
 }
 
 // Detach removes the memory that Attach put at offset. Once it returns, no rank
 // touches that memory, and an access to its offsets is status.ErrOutOfRange.
 func (w *Window[T]) Detach(offset int) error {
-	return w.callDynamic("detach", func() error {
+	return w.base().callDynamic("detach", func() error {
 		if offset < 0 || !w.region.Detach(layout.MulAdd(offset, int(w.size), 0)) {
 			return fmt.Errorf("%w: %w: nothing is attached at offset %d", status.ErrInvalid, status.ErrOutOfRange, offset)
 		}

@@ -15,25 +15,29 @@ import (
 
 // Post opens this rank's memory to some origins, whose Start waits for it. A
 // rank that is listed twice counts once.
-func (w *Window[T]) Post(ctx context.Context, origins []int) error { return w.post(ctx, origins) }
+func (w *Window[T]) Post(ctx context.Context, origins []int) error {
+	return w.base().post(ctx, origins)
+}
 
 // Start returns when each target has made its matching Post: a target's n-th
 // Post that lists this rank matches this rank's n-th Start that lists it.
-func (w *Window[T]) Start(ctx context.Context, targets []int) error { return w.begin(ctx, targets) }
+func (w *Window[T]) Start(ctx context.Context, targets []int) error {
+	return w.base().begin(ctx, targets)
+}
 
 // Complete flushes the targets of Start, and tells them that this rank has finished.
-func (w *Window[T]) Complete(ctx context.Context) error { return w.complete(ctx) }
+func (w *Window[T]) Complete(ctx context.Context) error { return w.base().complete(ctx) }
 
 // WaitComplete returns when every origin of Post has called Complete, and its
 // operations are visible. If ctx ends first, it may be called again.
 func (w *Window[T]) WaitComplete(ctx context.Context) error {
-	_, err := w.awaitCompletes(ctx, true)
+	_, err := w.base().awaitCompletes(ctx, true)
 	return err
 }
 
 // TestComplete is WaitComplete that reports false rather than wait.
 func (w *Window[T]) TestComplete() (bool, error) {
-	return w.awaitCompletes(context.Background(), false)
+	return w.base().awaitCompletes(context.Background(), false)
 }
 
 // An epoch is one side of post-start-complete-wait. The call that moves its

@@ -48,10 +48,10 @@ func (w *Window[T]) TryLock(ctx context.Context, target int, kind LockKind) (boo
 }
 
 // LockAll takes every target's shared lock, in ascending order. If it fails, it holds none.
-func (w *Window[T]) LockAll(ctx context.Context) error { return w.lockAll(ctx) }
+func (w *Window[T]) LockAll(ctx context.Context) error { return w.base().lockAll(ctx) }
 
 // UnlockAll is Unlock for the locks of one LockAll.
-func (w *Window[T]) UnlockAll(ctx context.Context) error { return w.unlockAll(ctx) }
+func (w *Window[T]) UnlockAll(ctx context.Context) error { return w.base().unlockAll(ctx) }
 
 func (w *window) lockAll(ctx context.Context) error {
 	return w.call(ctx, "lock all", func() error {

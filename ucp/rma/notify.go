@@ -15,24 +15,24 @@ import (
 // PutNotify is Put and then Notify. The target sees the data once it sees the
 // count, with no flush and no round trip.
 func (w *Window[T]) PutNotify(ctx context.Context, target, offset int, src []T) error {
-	return w.putNotify(ctx, "put and notify", target, offset, bytesOf(src))
+	return w.base().putNotify(ctx, "put and notify", target, offset, bytesOf(src))
 }
 
 // Notify adds one to the target's count of notifications from this rank. The
 // count rises only after all that this rank has issued to the target is visible.
 func (w *Window[T]) Notify(ctx context.Context, target int) error {
-	return w.putNotify(ctx, "notify", target, 0, nil)
+	return w.base().putNotify(ctx, "notify", target, 0, nil)
 }
 
 // WaitNotify returns when origin has notified this rank count times since the
 // window was made. With [comm.AnySource], all ranks' notifications count.
 func (w *Window[T]) WaitNotify(ctx context.Context, origin, count int) error {
-	return w.waitNotify(ctx, origin, count)
+	return w.base().waitNotify(ctx, origin, count)
 }
 
 // Notifications is the count that WaitNotify waits on, or -1 for a bad rank.
 func (w *Window[T]) Notifications(origin int) int {
-	if origin != comm.AnySource && w.group.CheckRank(origin) != nil {
+	if w.base().window == nil || origin != comm.AnySource && w.group.CheckRank(origin) != nil {
 		return -1
 	}
 	w.group.Worker().Poll()

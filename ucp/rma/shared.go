@@ -28,7 +28,7 @@ func AllocateShared[T any](ctx context.Context, c *comm.Comm, n int, opts ...Opt
 // Shared is a target's part of a window from AllocateShared. Like Local, it
 // must not be used after Free.
 func (w *Window[T]) Shared(target int) ([]T, error) {
-	if err := w.checkTarget(target); err != nil || w.block == nil {
+	if err := w.base().checkTarget(target); err != nil || w.block == nil {
 		return nil, fault.In("shared", cmp.Or(err, errNotShared))
 	}
 	part := w.block.remote.Bytes()[w.block.starts[target]:w.block.starts[target+1]]
@@ -38,10 +38,11 @@ func (w *Window[T]) Shared(target int) ([]T, error) {
 	return elements[T](part), nil
 }
 
-// SharedBlock is all the parts of a window from AllocateShared, as one slice.
-func (w *Window[T]) SharedBlock() ([]T, error) {
-	if err := w.usable(); err != nil || w.block == nil {
-		return nil, fault.In("shared block", cmp.Or(err, errNotShared))
+// SharedAll is [Window.Shared] for every target: all the parts, in the order of
+// the ranks, as one slice.
+func (w *Window[T]) SharedAll() ([]T, error) {
+	if err := w.base().usable(); err != nil || w.block == nil {
+		return nil, fault.In("shared all", cmp.Or(err, errNotShared))
 	}
 	return elements[T](w.block.remote.Bytes()), nil
 }

@@ -3,8 +3,6 @@ package rma
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -43,10 +41,16 @@ type part struct {
 	Size int // in bytes
 }
 
-var errFreed = fmt.Errorf("%w: the window has been freed", status.ErrClosed)
+var (
+	errFreed    = fmt.Errorf("%w: the window has been freed", status.ErrClosed)
+	errNoWindow = fault.Invalid("the window is nil or zero: check the error of the call that was to make it")
+)
 
 // call runs a public method's body under the check of the worker's thread mode.
 func (w *window) call(ctx context.Context, op string, body func() error) error {
+	if w == nil {
+		return fault.In(op, errNoWindow)
+	}
 	err := w.check.Enter(ctx)
 	if err == nil {
 		err = body()
@@ -56,6 +60,9 @@ func (w *window) call(ctx context.Context, op string, body func() error) error {
 }
 
 func (w *window) usable() error {
+	if w == nil {
+		return errNoWindow
+	}
 	if w.freed.Load() {
 		return errFreed
 	}
@@ -116,37 +123,4 @@ func (w *window) used() []*engine.Remote {
 		return *list
 	}
 	return nil
-}
-
-// shut refuses new operations, and returns every remote. It reports false if that has been done.
-func (w *window) shut() ([]*engine.Remote, bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.freed.Swap(true) {
-		return nil, false
-	}
-	remotes := slices.Collect(maps.Values(w.opening))
-	for _, r := range remotes {
-		r.Shut()
-	}
-	return remotes, true
-}
-
-// release gives up whatever the window has. Quiet says that no rank will touch its memory again.
-func (w *window) release(remotes []*engine.Remote, quiet bool) {
-	for _, r := range remotes {
-		r.Close()
-	}
-	if w.region != nil {
-		if quiet {
-			w.region.Quiet()
-		}
-		w.region.Close()
-	}
-	if w.block != nil {
-		w.block.close()
-	}
-	if w.group != nil {
-		w.group.Leave()
-	}
 }

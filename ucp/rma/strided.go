@@ -21,7 +21,8 @@ import (
 //
 //	Block{Len: 1, Rows: Axis{Count: n, Local: 1, Target: w}}
 //
-// Rows that overlap take effect in order.
+// Rows that overlap take effect in order. A block that moves more than it spans
+// at either end may move up to 1 GiB, and beyond that is [status.ErrLimit].
 type Block struct {
 	Len          int // consecutive elements in a row
 	Rows, Planes Axis
@@ -36,63 +37,63 @@ type Axis struct {
 
 // PutStrided is Put for a block that starts at src[0] and at offset.
 func (w *Window[T]) PutStrided(ctx context.Context, target, offset int, src []T, b Block) error {
-	return w.doRows(ctx, "put strided", target, access{wire.Put, offset, 0}, rows{block: b}, bytesOf(src))
+	return w.base().doRows(ctx, "put strided", target, access{wire.Put, offset, 0}, rows{block: b}, bytesOf(src))
 }
 
 // GetStrided is Get for a block that starts at dst[0] and at offset.
 func (w *Window[T]) GetStrided(ctx context.Context, target, offset int, dst []T, b Block) error {
-	return w.doRows(ctx, "get strided", target, access{wire.Get, offset, 0}, rows{block: b}, bytesOf(dst))
+	return w.base().doRows(ctx, "get strided", target, access{wire.Get, offset, 0}, rows{block: b}, bytesOf(dst))
 }
 
 // AccumulateStrided is Accumulate for a block that starts at src[0] and at offset.
 func (w *Window[T]) AccumulateStrided(ctx context.Context, target, offset int, src []T, b Block, op reduce.Op) error {
-	return w.doRows(ctx, "accumulate strided", target, access{wire.Accumulate, offset, op}, rows{block: b}, bytesOf(src))
+	return w.base().doRows(ctx, "accumulate strided", target, access{wire.Accumulate, offset, op}, rows{block: b}, bytesOf(src))
 }
 
 // PutIndexed puts len(src)/len(offsets) consecutive elements at each offset, in
 // order. If any offset is out of range, nothing is written.
 func (w *Window[T]) PutIndexed(ctx context.Context, target int, offsets []int, src []T) error {
-	return w.doRows(ctx, "put indexed", target, access{kind: wire.Put}, indexed(offsets), bytesOf(src))
+	return w.base().doRows(ctx, "put indexed", target, access{kind: wire.Put}, indexed(offsets), bytesOf(src))
 }
 
 // GetIndexed gets len(dst)/len(offsets) consecutive elements from each offset.
 func (w *Window[T]) GetIndexed(ctx context.Context, target int, offsets []int, dst []T) error {
-	return w.doRows(ctx, "get indexed", target, access{kind: wire.Get}, indexed(offsets), bytesOf(dst))
+	return w.base().doRows(ctx, "get indexed", target, access{kind: wire.Get}, indexed(offsets), bytesOf(dst))
 }
 
 // AccumulateIndexed is Accumulate with the layout of PutIndexed. An offset may repeat.
 func (w *Window[T]) AccumulateIndexed(ctx context.Context, target int, offsets []int, src []T, op reduce.Op) error {
-	return w.doRows(ctx, "accumulate indexed", target, access{kind: wire.Accumulate, op: op}, indexed(offsets), bytesOf(src))
+	return w.base().doRows(ctx, "accumulate indexed", target, access{kind: wire.Accumulate, op: op}, indexed(offsets), bytesOf(src))
 }
 
 // PutStridedAsync starts a PutStrided.
 func (w *Window[T]) PutStridedAsync(ctx context.Context, target, offset int, src []T, b Block) (worker.Request, error) {
-	return w.startRows(ctx, "put strided", target, access{wire.Put, offset, 0}, rows{block: b}, bytesOf(src))
+	return w.base().startRows(ctx, "put strided", target, access{wire.Put, offset, 0}, rows{block: b}, bytesOf(src))
 }
 
 // GetStridedAsync starts a GetStrided.
 func (w *Window[T]) GetStridedAsync(ctx context.Context, target, offset int, dst []T, b Block) (worker.Request, error) {
-	return w.startRows(ctx, "get strided", target, access{wire.Get, offset, 0}, rows{block: b}, bytesOf(dst))
+	return w.base().startRows(ctx, "get strided", target, access{wire.Get, offset, 0}, rows{block: b}, bytesOf(dst))
 }
 
 // AccumulateStridedAsync starts an AccumulateStrided.
 func (w *Window[T]) AccumulateStridedAsync(ctx context.Context, target, offset int, src []T, b Block, op reduce.Op) (worker.Request, error) {
-	return w.startRows(ctx, "accumulate strided", target, access{wire.Accumulate, offset, op}, rows{block: b}, bytesOf(src))
+	return w.base().startRows(ctx, "accumulate strided", target, access{wire.Accumulate, offset, op}, rows{block: b}, bytesOf(src))
 }
 
 // PutIndexedAsync starts a PutIndexed. It does not keep offsets.
 func (w *Window[T]) PutIndexedAsync(ctx context.Context, target int, offsets []int, src []T) (worker.Request, error) {
-	return w.startRows(ctx, "put indexed", target, access{kind: wire.Put}, indexed(offsets), bytesOf(src))
+	return w.base().startRows(ctx, "put indexed", target, access{kind: wire.Put}, indexed(offsets), bytesOf(src))
 }
 
 // GetIndexedAsync starts a GetIndexed. It does not keep offsets.
 func (w *Window[T]) GetIndexedAsync(ctx context.Context, target int, offsets []int, dst []T) (worker.Request, error) {
-	return w.startRows(ctx, "get indexed", target, access{kind: wire.Get}, indexed(offsets), bytesOf(dst))
+	return w.base().startRows(ctx, "get indexed", target, access{kind: wire.Get}, indexed(offsets), bytesOf(dst))
 }
 
 // AccumulateIndexedAsync starts an AccumulateIndexed. It does not keep offsets.
 func (w *Window[T]) AccumulateIndexedAsync(ctx context.Context, target int, offsets []int, src []T, op reduce.Op) (worker.Request, error) {
-	return w.startRows(ctx, "accumulate indexed", target, access{kind: wire.Accumulate, op: op}, indexed(offsets), bytesOf(src))
+	return w.base().startRows(ctx, "accumulate indexed", target, access{kind: wire.Accumulate, op: op}, indexed(offsets), bytesOf(src))
 }
 
 // rows is where a transfer's elements lie: in a block, or at listed offsets.
@@ -103,6 +104,10 @@ type rows struct {
 }
 
 func indexed(offsets []int) rows { return rows{listed: true, offsets: offsets} }
+
+// maxRepeated bounds a block that moves more bytes than it spans at either end.
+// With strides of zero it could take days, and a mapped copy does not watch its context.
+const maxRepeated = 1 << 30
 
 // shape puts a layout in bytes, and checks it against a buffer of n elements.
 func (v *view) shape(l *rows, n int) (layout.Shape, error) {
@@ -124,11 +129,12 @@ func (v *view) shape(l *rows, n int) (layout.Shape, error) {
 		return layout.Axis{Count: a.Count, Local: layout.MulAdd(a.Local, size, 0), Target: layout.MulAdd(a.Target, size, 0)}
 	}
 	s := layout.Shape{Len: layout.MulAdd(b.Len, size, 0), Rows: axis(b.Rows), Planes: axis(b.Planes)}
-	if local, _ := s.Extents(); local > n*size {
+	local, target := s.Extents()
+	if local > n*size {
 		return s, fault.Invalid("the block %+v does not fit in a slice of %d elements", b, n)
 	}
-	if layout.MulAdd(layout.MulAdd(s.Len, s.Rows.Count, 0), s.Planes.Count, 0) == math.MaxInt {
-		return s, fmt.Errorf("%w: the block %+v has more bytes than can be counted", status.ErrLimit, b)
+	if moved := layout.MulAdd(layout.MulAdd(s.Len, s.Rows.Count, 0), s.Planes.Count, 0); moved == math.MaxInt || moved > max(local, target, maxRepeated) {
+		return s, fmt.Errorf("%w: the rows of the block %+v overlap, and add up to more than %d bytes", status.ErrLimit, b, maxRepeated)
 	}
 	return s, nil
 }

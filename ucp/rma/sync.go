@@ -1,9 +1,7 @@
 package rma
 
 import (
-	"cmp"
 	"context"
-	"errors"
 
 	"github.com/oriel-hpc/oriel/internal/engine"
 	"github.com/oriel-hpc/oriel/internal/group"
@@ -16,7 +14,7 @@ func (w *Window[T]) Flush(ctx context.Context, target int) error { return w.flus
 
 // FlushAll is Flush for every target at once.
 func (w *Window[T]) FlushAll(ctx context.Context) error {
-	return w.call(ctx, "flush", func() error {
+	return w.base().call(ctx, "flush", func() error {
 		if err := w.usable(); err != nil {
 			return err
 		}
@@ -26,15 +24,7 @@ func (w *Window[T]) FlushAll(ctx context.Context) error {
 
 // Fence is collective. It returns once all ranks have entered it and all their
 // earlier operations are visible.
-func (w *Window[T]) Fence(ctx context.Context) error { return w.fence(ctx) }
-
-// Free is collective. It flushes, waits until every rank has called it, and
-// releases the window, which it does even if it fails or ctx ends. An operation
-// that races with it either lands or returns status.ErrClosed.
-//
-// While the caller holds a lock or has an epoch open, Free is
-// status.ErrInvalid and does nothing.
-func (w *Window[T]) Free(ctx context.Context) error { return w.free(ctx) }
+func (w *Window[T]) Fence(ctx context.Context) error { return w.base().fence(ctx) }
 
 func (v *view) flush(ctx context.Context, target int) error {
 	if r := v.remote(target); r != nil && r.Direct() != 0 {
@@ -96,36 +86,5 @@ func (w *window) fence(ctx context.Context) error {
 			}
 		}
 		return w.group.FlushAndVote(ctx, later, group.Fence, flushOthers(ctx, w.used(), later))
-	})
-}
-
-func (w *window) free(ctx context.Context) error {
-	return w.call(ctx, "free", func() error {
-		if w.freed.Load() {
-			return errFreed
-		}
-		if err := cmp.Or(w.checkUnlocked(), w.checkClosed()); err != nil && w.usable() == nil {
-			return err
-		}
-		// A group that is broken is freed all the same.
-		broken := w.group.Begin(ctx)
-		if broken == nil {
-			defer w.group.End()
-		} else if errors.Is(broken, group.ErrOverlap) {
-			return broken
-		}
-		remotes, first := w.shut()
-		if !first {
-			return errFreed
-		}
-		err := flushAll(ctx, w.used())
-		if err != nil {
-			for _, r := range remotes {
-				r.Abandon() // the barrier tells the others that this rank has finished
-			}
-		}
-		broken = w.group.Last(ctx, group.Free, broken)
-		w.release(remotes, broken == nil)
-		return cmp.Or(broken, err)
 	})
 }

@@ -41,12 +41,12 @@ func (w *Window[T]) Get(ctx context.Context, target, offset int, dst []T) error 
 
 // PutAsync starts a Put. The request is done when src may be reused.
 func (w *Window[T]) PutAsync(ctx context.Context, target, offset int, src []T) (worker.Request, error) {
-	return w.start(ctx, "put", target, access{wire.Put, offset, 0}, nil, bytesOf(src))
+	return w.base().start(ctx, "put", target, access{wire.Put, offset, 0}, nil, bytesOf(src))
 }
 
 // GetAsync starts a Get. The request is done when dst holds the result.
 func (w *Window[T]) GetAsync(ctx context.Context, target, offset int, dst []T) (worker.Request, error) {
-	return w.start(ctx, "get", target, access{wire.Get, offset, 0}, bytesOf(dst), nil)
+	return w.base().start(ctx, "get", target, access{wire.Get, offset, 0}, bytesOf(dst), nil)
 }
 
 // remote returns a target's remote if the fast paths may use it, or nil.

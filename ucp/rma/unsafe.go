@@ -33,12 +33,6 @@ func checkAligned[T any](b []byte) error {
 	return nil
 }
 
-// overlap reports whether two slices share a byte.
-func overlap(a, b []byte) bool {
-	x, y := unsafe.Pointer(unsafe.SliceData(a)), unsafe.Pointer(unsafe.SliceData(b))
-	return uintptr(x)-uintptr(y) < uintptr(len(b)) || uintptr(y)-uintptr(x) < uintptr(len(a))
-}
-
 // span is n mapped bytes whose range the caller has checked.
 func span(base unsafe.Pointer, at uint, n int) []byte {
 	return unsafe.Slice((*byte)(unsafe.Add(base, at)), n)

@@ -42,6 +42,18 @@ type view struct {
 	*window
 }
 
+// noView stands for a nil or zero Window. It has no window, so every call refuses it.
+var noView = view{size: 1}
+
+// base is w's view, which is safe to call if w is nil or zero. The mapped fast
+// paths do without it: they find no remote in a zero Window, and fault on a nil one.
+func (w *Window[T]) base() *view {
+	if w == nil || w.window == nil {
+		return &noView
+	}
+	return &w.view
+}
+
 // elementOf describes T, for a view of some window.
 func elementOf[T any]() (view, error) {
 	v := view{size: uint(unsafe.Sizeof(*new(T))), kind: kernel.KindOf[T](), typeName: typeName[T]()}
@@ -68,7 +80,7 @@ func (v view) of(w *window) view {
 func View[U, T any](w *Window[T]) (*Window[U], error) {
 	v, err := elementOf[U]()
 	if err == nil {
-		err = w.call(context.Background(), "view", w.usable)
+		err = w.base().call(context.Background(), "view", w.base().usable)
 	}
 	if err == nil && w.dynamic {
 		err = fault.Invalid("a dynamic window has no views")
@@ -84,7 +96,7 @@ func View[U, T any](w *Window[T]) (*Window[U], error) {
 
 // Local is the caller's own part of the window. It must not be used after Free.
 func (w *Window[T]) Local() []T {
-	if w.freed.Load() {
+	if w.base().window == nil || w.freed.Load() {
 		return nil
 	}
 	return elements[T](w.region.Bytes())
@@ -92,7 +104,7 @@ func (w *Window[T]) Local() []T {
 
 // Len is the number of elements at a target, or -1 for a bad rank or a dynamic window.
 func (w *Window[T]) Len(target int) int {
-	if uint(target) >= uint(len(w.parts)) || w.dynamic {
+	if w.base().window == nil || uint(target) >= uint(len(w.parts)) || w.dynamic {
 		return -1
 	}
 	return w.parts[target].Size / int(w.size)

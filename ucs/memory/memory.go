@@ -32,6 +32,9 @@ func Allocate(size int) (*Segment, error) {
 // Bytes returns the memory, or nil after Close. The slice must not be used
 // after Close.
 func (s *Segment) Bytes() []byte {
+	if s == nil {
+		return nil
+	}
 	if inner := s.inner.Load(); inner != nil {
 		return inner.Bytes()
 	}
@@ -41,6 +44,9 @@ func (s *Segment) Bytes() []byte {
 // Close releases the memory, once every window and region over it is gone too.
 // Closing again does nothing.
 func (s *Segment) Close() error {
+	if s == nil {
+		return nil
+	}
 	if inner := s.inner.Swap(nil); inner != nil {
 		return inner.Close()
 	}

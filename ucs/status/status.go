@@ -43,6 +43,9 @@ type Error struct {
 
 // Error reads as action, object and cause: "put: rank 3 over tcp: peer failed: ...".
 func (e *Error) Error() string {
+	if e == nil {
+		return "<nil>"
+	}
 	var parts, whom []string
 	if e.Op != "" {
 		parts = append(parts, e.Op)
@@ -63,4 +66,9 @@ func (e *Error) Error() string {
 }
 
 // Unwrap returns the cause.
-func (e *Error) Unwrap() error { return e.Err }
+func (e *Error) Unwrap() error {
+	if e == nil {
+		return nil
+	}
+	return e.Err
+}

@@ -1,0 +1,93 @@
+package comm
+
+import (
+	"context"
+	"reflect"
+	"unsafe"
+
+	"github.com/oriel-hpc/oriel/internal/fault"
+	"github.com/oriel-hpc/oriel/internal/group"
+	"github.com/oriel-hpc/oriel/internal/kernel"
+	"github.com/oriel-hpc/oriel/ucs/reduce"
+)
+
+// arguments is a collective call while it is being checked. It keeps the
+// first fault, which the rank must still bring to the others so that they do not wait.
+type arguments struct {
+	group.Call
+	err error
+}
+
+func sizeOf[T any]() int { return int(unsafe.Sizeof(*new(T))) }
+
+// argumentsOf describes a collective on n elements a rank.
+func argumentsOf[T any](kind group.Kind, n int) arguments {
+	size := sizeOf[T]()
+	return arguments{group.Call{Kind: kind, Elem: kernel.KindOf[T](), ElemSize: size, Bytes: n * size}, kernel.PointerFree[T]()}
+}
+
+// reductionOf describes a reduction of src.
+func reductionOf[T any](kind group.Kind, src []T, op reduce.Op) arguments {
+	a := argumentsOf[T](kind, len(src))
+	a.Op = kernel.Op(op)
+	if reduce.Op(a.Op) != op || !kernel.Suits(a.Op, a.Elem) {
+		a.note(kernel.Check(int(op), a.Elem, reflect.TypeFor[T]().String()))
+	}
+	return a
+}
+
+func (a *arguments) note(err error) {
+	if a.err == nil {
+		a.err = err
+	}
+}
+
+// refuse fails the call on all ranks.
+func (a *arguments) refuse(ctx context.Context, c *Comm) error {
+	return c.group().Vote(ctx, a.Kind, a.err)
+}
+
+// root sets the root, and reports whether that is the caller.
+func (a *arguments) root(c *Comm, root int) bool {
+	a.Root = root
+	a.note(c.group().CheckRank(root))
+	return root == c.Rank()
+}
+
+// holdsAll checks that a slice of n elements has a part of each for every rank.
+func (a *arguments) holdsAll(c *Comm, name string, n, each int) {
+	if n != c.Size()*each {
+		a.note(fault.Invalid("%s has %d elements, and %d ranks of %d need %d", name, n, c.Size(), each, c.Size()*each))
+	}
+}
+
+// holdsCounts checks that a slice of n elements is made up of counts, one for every rank.
+func (a *arguments) holdsCounts(c *Comm, name string, n int, counts []int) {
+	if len(counts) != c.Size() {
+		a.note(fault.Invalid("there are %d counts for %s, and %d ranks", len(counts), name, c.Size()))
+		return
+	}
+	left := n
+	for rank, count := range counts {
+		if count < 0 || count > left {
+			a.note(fault.Invalid("%s has %d elements, and the count of %d for rank %d does not fit after the %d before it",
+				name, n, count, rank, n-left))
+			return
+		}
+		left -= count
+	}
+	if left != 0 {
+		a.note(fault.Invalid("%s has %d elements, and its counts add up to %d", name, n, n-left))
+	}
+}
+
+var errOverlap = fault.Invalid("dst and src overlap, but are not the same elements in the same places")
+
+// checkAlike checks that dst is as long as src, and either src itself or apart from it.
+func checkAlike[T any](a *arguments, dst, src []T) {
+	if len(dst) != len(src) {
+		a.note(fault.Invalid("dst has %d elements and src has %d", len(dst), len(src)))
+	} else if d, s := kernel.Bytes(dst), kernel.Bytes(src); group.Overlap(d, s) && !group.Same(d, s) {
+		a.note(errOverlap)
+	}
+}
