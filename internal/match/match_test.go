@@ -94,7 +94,10 @@ func TestReceivesAgreeWithAList(t *testing.T) {
 				queued = append(queued, r)
 				slices.SortFunc(queued, func(a, b *Receive[int]) int { return cmp.Compare(a.Value, b.Value) })
 			},
-			"": func(t *rapid.T) { require.True(t, slices.Equal(queued, q.All())) },
+			"": func(t *rapid.T) {
+				require.True(t, slices.Equal(queued, q.All()))
+				require.Equal(t, len(queued), q.Len())
+			},
 		})
 		for _, r := range queued {
 			require.True(t, q.Remove(r))

@@ -63,6 +63,15 @@ type Receives[T any] struct {
 // Empty reports whether no receive waits.
 func (q *Receives[T]) Empty() bool { return len(q.few) == 0 && len(q.buckets) == 0 }
 
+// Len is the number of receives that wait.
+func (q *Receives[T]) Len() int {
+	n := len(q.few)
+	for _, hashed := range q.shapes {
+		n += hashed
+	}
+	return n
+}
+
 // Reserve gives a new receive its place, for Restore, though it is not queued.
 func (q *Receives[T]) Reserve(r *Receive[T]) {
 	if r.node.order == 0 {
