@@ -123,6 +123,9 @@ func (e *Endpoint) emit(o *op) (emitted bool) {
 	return emitted
 }
 
+// buffered reports whether a payload of n bytes is copied to the outbox, and not lent to it.
+func buffered(n int) bool { return n <= copyLimit }
+
 func (e *Endpoint) emitFrame(o *op) bool {
 	h := o.head
 	n := min(o.left, h.MaxLength())
@@ -136,7 +139,7 @@ func (e *Endpoint) emitFrame(o *op) bool {
 	} else if !e.spend(o, &h) {
 		return false
 	}
-	if payload := o.src[:h.Payload()]; len(payload) <= copyLimit {
+	if payload := o.src[:h.Payload()]; buffered(len(payload)) {
 		e.out.add(&h, payload)
 	} else {
 		e.out.lend(&h, loan{data: payload, op: o})

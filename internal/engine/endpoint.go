@@ -45,7 +45,7 @@ type Endpoint struct {
 	mu sync.Mutex
 	sender
 	dialing bool
-	awaited int  // callers that are connecting it through a door
+	awaited int  // callers that are connecting it through a Listener
 	claimed bool // a socket has been chosen for it
 	remotes map[*Remote]struct{}
 	passed  []Unavailable

@@ -13,6 +13,8 @@ import (
 // A larger one is offered, and stays with its sender until a receive pulls it.
 const EagerLimit = wire.MaxInline
 
+func eager(n int) bool { return n <= EagerLimit }
+
 // maxOffer is the most that an offer holds: the message's size, and a key to its bytes.
 const maxOffer = 8 + transport.MaxLoanKey
 
@@ -30,6 +32,9 @@ type Envelope struct {
 	// Unhindered starts without waiting for room, for a caller that bounds its sends itself.
 	Unhindered bool
 }
+
+// lends reports whether an offer may come with a key by which the receiver reads the bytes itself.
+func (env *Envelope) lends() bool { return env.Busy && env.To.Up() && env.To.lender != nil }
 
 // Send sends one message made of parts, and returns when they may be reused.
 func (c *Channel) Send(ctx context.Context, env Envelope, parts ...[]byte) error {
@@ -115,11 +120,11 @@ func (c *Channel) sendAtOnce(env *Envelope, parts [][]byte) bool {
 func (c *Channel) submit(o *op, env *Envelope) {
 	o.channel, o.head, o.size = c, c.header(env), totalLength(o.parts)
 	switch {
-	case o.size > EagerLimit || env.Sync:
+	case !eager(o.size) || env.Sync:
 		o.head.Type, o.replied = wire.Offer, true
 		o.src = binary.LittleEndian.AppendUint64(o.terms[:0], uint64(o.size))
-		if e := env.To; env.Busy && len(o.parts) == 1 && e.Up() && e.lender != nil {
-			o.src = e.lender.Lend(o.src, o.parts[0])
+		if len(o.parts) == 1 && env.lends() {
+			o.src = env.To.lender.Lend(o.src, o.parts[0])
 		}
 		o.offer = o.head
 	case len(o.parts) == 1:

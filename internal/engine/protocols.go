@@ -8,8 +8,8 @@ import (
 	"github.com/oriel-hpc/oriel/internal/wire"
 )
 
-// This file describes the choices that access.go, message.go and send.go make
-// on an endpoint that is up and idle.
+// This file describes the choices that are made on an endpoint that is up and
+// idle. It has no threshold of its own: it asks the predicates that sends ask.
 
 // A Protocol is a way in which an operation's bytes travel. Tools publish these names.
 type Protocol string
@@ -54,9 +54,9 @@ func (e *Endpoint) frameProtocol(n int, mayBeShort bool) Protocol {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch {
-	case mayBeShort && e.short != nil && n <= transport.MaxShort:
+	case mayBeShort && e.fitsShort(n):
 		return ProtocolShort
-	case n <= copyLimit:
+	case buffered(n):
 		return ProtocolBuffered
 	}
 	return ProtocolUnbuffered
@@ -64,12 +64,13 @@ func (e *Endpoint) frameProtocol(n int, mayBeShort bool) Protocol {
 
 // MessageBands gives the protocols of a message. Busy is as in an Envelope.
 func (e *Endpoint) MessageBands(busy bool) []Band {
+	env := Envelope{To: e, Busy: busy}
 	message := make([]byte, 2*surveyed) // never touched
 	return bands(func(n int) Protocol {
 		switch {
-		case n <= EagerLimit:
+		case eager(n):
 			return e.frameProtocol(n, true)
-		case busy && e.lender != nil && len(e.lender.Lend(nil, message[:n])) > 0:
+		case env.lends() && len(e.lender.Lend(nil, message[:n])) > 0:
 			return ProtocolCrossMemory
 		}
 		return ProtocolRendezvous

@@ -99,10 +99,13 @@ func (e *Endpoint) tryAdd(h *wire.Header, class wire.Class, payload []byte) bool
 	return true
 }
 
+// fitsShort reports whether a payload of n bytes can go by sendShort. The caller holds e.mu.
+func (e *Endpoint) fitsShort(n int) bool { return e.short != nil && n <= len(e.tail) }
+
 // sendShort writes a short frame past the outbox, if that is empty. The caller
 // holds e.mu, and sees to the credit.
 func (e *Endpoint) sendShort(h *wire.Header, payload []byte) bool {
-	if e.short == nil || e.out.length > 0 || len(payload) > len(e.tail) || e.parting {
+	if !e.fitsShort(len(payload)) || e.out.length > 0 || e.parting {
 		return false
 	}
 	if len(payload) == 8 {

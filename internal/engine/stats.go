@@ -31,7 +31,7 @@ func (w *Worker) Stats() Stats {
 	for _, c := range w.channels {
 		c.mu.Lock()
 		if s.Unmatched += c.messages.Len(); !c.served() {
-			s.Posted += len(c.receives.All())
+			s.Posted += c.receives.Len()
 		}
 		c.mu.Unlock()
 	}

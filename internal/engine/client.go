@@ -14,8 +14,8 @@ import (
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
-// Knock connects through the door at a host and port.
-func (w *Worker) Knock(ctx context.Context, address string, greeting []byte) (*Endpoint, error) {
+// Dial connects to the Listener at a host and port.
+func (w *Worker) Dial(ctx context.Context, address string, greeting []byte) (*Endpoint, error) {
 	switch {
 	case w.context.settings.Secret == nil:
 		return nil, errNoSecret
@@ -27,7 +27,7 @@ func (w *Worker) Knock(ctx context.Context, address string, greeting []byte) (*E
 	bounded, cancel := context.WithTimeout(ctx, w.context.settings.PeerTimeout)
 	defer cancel()
 	defer context.AfterFunc(w.life, cancel)()
-	e, err := w.knock(bounded, address, greeting)
+	e, err := w.dialListener(bounded, address, greeting)
 	switch {
 	case err == nil:
 		return e, nil
@@ -39,7 +39,7 @@ func (w *Worker) Knock(ctx context.Context, address string, greeting []byte) (*E
 	return nil, err
 }
 
-func (w *Worker) knock(ctx context.Context, at string, greeting []byte) (*Endpoint, error) {
+func (w *Worker) dialListener(ctx context.Context, at string, greeting []byte) (*Endpoint, error) {
 	var session *handshake.Session
 	socket, err := redial(ctx, func() (socket net.Conn, err error) {
 		if socket, err = new(net.Dialer).DialContext(ctx, "tcp", at); err != nil {
@@ -91,7 +91,7 @@ func (w *Worker) knock(ctx context.Context, at string, greeting []byte) (*Endpoi
 	return nil, fmt.Errorf("%w: %s: %w", status.ErrPeerFailed, at, err)
 }
 
-// askAt returns the address of the worker behind a door.
+// askAt returns the address of the worker that listens.
 func askAt(socket net.Conn, session *handshake.Session, greeting []byte) (*wire.Address, error) {
 	if err := session.WriteNote(socket, noteGreeting, greeting); err != nil {
 		return nil, err
@@ -107,7 +107,7 @@ func askAt(socket net.Conn, session *handshake.Session, greeting []byte) (*wire.
 }
 
 // chooseRoute connects e by the address if it can. Otherwise it claims e for
-// the door's socket, and returns the transport that is to open that.
+// the listener's socket, and returns the transport that is to open that.
 func (e *Endpoint) chooseRoute(ctx context.Context, socket net.Conn, session *handshake.Session, address *wire.Address) (last transport.Transport, err error) {
 	for _, t := range e.worker.context.transports {
 		if i := address.Route(t.Name()); i >= 0 && adopts(t, socket) {
