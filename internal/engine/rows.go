@@ -87,6 +87,9 @@ func (r *Remote) doRowsMapped(ctx context.Context, a Access, shape *layout.Shape
 			layout.Copy(local, rows.Local, mem, rows.Target, run.Len, run.Count)
 			continue
 		}
+		if run.Index >= 0 && a.Type == wire.Accumulate {
+			warm(r.mem, run.Count, func(i int) int { return offsets[run.Index+i] * rows.Target })
+		}
 		for i := range run.Count {
 			if a.Offset = base + run.Target + i*rows.Target; run.Index >= 0 {
 				a.Offset = offsets[run.Index+i] * rows.Target
@@ -101,6 +104,19 @@ func (r *Remote) doRowsMapped(ctx context.Context, a Access, shape *layout.Shape
 		}
 	}
 	return nil
+}
+
+// warm brings count scattered rows into the cache, with their misses overlapped.
+// Otherwise each row's stripe, a locked instruction, has them miss one at a time.
+// Its reads race harmlessly: the result exists only to keep them in the program.
+//
+//go:norace
+//go:noinline
+func warm(mem []byte, count int, offset func(row int) int) (unused byte) {
+	for i := range count {
+		unused ^= mem[offset(i)]
+	}
+	return unused
 }
 
 // emitRows packs o's next run into the outbox, if there is credit for it.

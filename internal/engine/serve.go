@@ -127,13 +127,17 @@ func (e *Endpoint) serveRows(h *wire.Header, payload []byte, done *int) (finishe
 }
 
 func (e *Endpoint) serveListed(h *wire.Header, rows wire.Rows, done *int) (finished bool, err error) {
+	var r *Region
 	for i := range rows.Count {
-		if _, _, err = e.worker.locate(h, rows.Listed(i), rows.Len); err == nil && h.Type == wire.Accumulate {
+		if r, _, err = e.worker.locate(h, rows.Listed(i), rows.Len); err == nil && h.Type == wire.Accumulate {
 			err = checkAtomic(h, rows.Listed(i), rows.Len)
 		}
 		if err != nil {
 			return true, err
 		}
+	}
+	if h.Type == wire.Accumulate && !r.options.Dynamic {
+		warm(r.mem, rows.Count, func(i int) int { return int(rows.Listed(i)) })
 	}
 	for i := *done / rows.Len; i < rows.Count; i++ {
 		within := *done % rows.Len
