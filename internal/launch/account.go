@@ -1,10 +1,15 @@
 package launch
 
 import (
+	"errors"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/oriel-hpc/oriel/internal/launch/control"
 	"github.com/oriel-hpc/oriel/internal/report"
@@ -12,6 +17,9 @@ import (
 
 // recordEvery is how often recorded waits go to the launcher.
 const recordEvery = 50 * time.Millisecond
+
+// roomPatience is how long they wait for a launcher that does not read, before they are dropped.
+const roomPatience = 3 * time.Second
 
 // A Subject is what a rank describes to its launcher. Its methods work after it has closed.
 type Subject interface {
@@ -37,7 +45,9 @@ type teller struct {
 
 	tellMu  sync.Mutex // held while telling, so that the last account sent is the latest
 	subject Subject
-	dropped uint64
+	dropped uint64 // waits that the subject had no room for
+	unsent  uint64 // waits that the connection had no room for
+	stalled bool   // it had none when last tried
 }
 
 func (m *member) describe(s Subject) {
@@ -69,8 +79,37 @@ func (m *member) sendWaits() {
 	var waits []report.Wait
 	waits, m.dropped = m.subject.TakeWaits()
 	for batch := range slices.Chunk(waits, control.MaxWaits) {
-		m.send(&control.Message{Kind: control.Waits, Waits: batch})
+		patience := roomPatience
+		if m.stalled {
+			patience = 0
+		}
+		if m.stalled = !hasRoom(m.conn, patience); m.stalled {
+			m.unsent += uint64(len(batch))
+		} else {
+			m.send(&control.Message{Kind: control.Waits, Waits: batch})
+		}
 	}
+}
+
+// hasRoom waits a while for conn to be writable. On Linux most of its buffer is
+// then free, which holds a batch of waits and all that a rank may say after it.
+func hasRoom(conn net.Conn, patience time.Duration) bool {
+	socket, ok := conn.(syscall.Conn)
+	if !ok {
+		return true
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return false
+	}
+	ready, deadline := 0, time.Now().Add(patience)
+	_ = raw.Control(func(fd uintptr) { // a closed connection has no room
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			left := max(time.Until(deadline), 0)
+			ready, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, int(left.Milliseconds()))
+		}
+	})
+	return ready > 0
 }
 
 // volunteer gives an account if the launcher wants one: the process may end at any time now.
@@ -89,7 +128,7 @@ func (m *member) tell(kind control.Kind) {
 		account = m.subject.Account()
 	}
 	now := report.Now()
-	account.Elapsed, account.Dropped = time.Duration(now-m.joined), m.dropped
+	account.Elapsed, account.Dropped = time.Duration(now-m.joined), m.dropped+m.unsent
 	if start := m.waitsFrom.Load(); start != 0 && !isClosed(m.settled) {
 		account.Waiting = append(account.Waiting, report.Wait{What: "init", Peer: -1, Start: start, End: now})
 	}

@@ -17,8 +17,8 @@ import (
 //
 // It writes from the caller's goroutine, so that an Abort or Close is on its way
 // even if the process exits next. All that it can have outstanding fits in a
-// socket's buffer, so a stopped launcher does not block those writes. The
-// exception is recorded waits, which a launcher that asks for them must read.
+// socket's buffer, so a stopped launcher does not block those writes. Recorded
+// waits have no such bound, and are dropped when they would fill it.
 type member struct {
 	id     Identity
 	conn   net.Conn
