@@ -68,6 +68,12 @@ func main() {
 	log.SetFlags(0)
 	log.SetPrefix("shape: ")
 	transport := flag.String("transport", "shm", "shm or tcp")
+	flag.Usage = func() {
+		fmt.Fprintln(os.Stderr, "Usage: oriel run -n 2 shape [-transport shm|tcp] [CHECK...]")
+		for _, c := range checks {
+			fmt.Fprintf(os.Stderr, "  %-11s %s\n", c.name, c.claim)
+		}
+	}
 	flag.Parse()
 	ok := true
 	for _, c := range choose(flag.Args()) {

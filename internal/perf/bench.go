@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -93,11 +92,7 @@ type trial struct {
 
 func (b *Bench) begin(c Case) *trial {
 	t := &trial{Bench: b, Case: c, rank: b.comm.Rank(), src: make([]byte, c.size), dst: make([]byte, c.size)}
-	// No byte is zero, so none passes for written when it was not.
-	random := rand.NewPCG(1, uint64(c.size))
-	for i := range t.src {
-		t.src[i] = byte(random.Uint64()) | 1
-	}
+	Fill(t.src)
 	if t.rank == target {
 		clear(b.bytes.Local())
 	}
@@ -178,14 +173,4 @@ func (t *trial) verify(ctx context.Context) error {
 func gather[T any](ctx context.Context, c *comm.Comm, mine T) ([]T, error) {
 	all := make([]T, c.Size())
 	return all, comm.Allgather(ctx, c, all, []T{mine})
-}
-
-// compare names the first element of want that got does not start with.
-func compare[T comparable](what string, got []T, want ...T) error {
-	for i, v := range want {
-		if got[i] != v {
-			return fmt.Errorf("element %d of %s is %v, and should be %v", i, what, got[i], v)
-		}
-	}
-	return nil
 }

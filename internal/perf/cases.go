@@ -150,8 +150,8 @@ func Parse(text string) (Case, error) {
 	if c.def.unit == 0 {
 		return Case{}, fault.Invalid("case %.40q: %s takes no size", text, name)
 	}
-	n, err := strconv.Atoi(strings.TrimSpace(size))
-	if err != nil || n < c.def.unit || n > c.def.most {
+	n, ok := ParseSize(size, c.def.most)
+	if !ok || n < c.def.unit {
 		return Case{}, fault.Invalid("case %.40q: want a number of bytes from %d to %d", text, c.def.unit, c.def.most)
 	}
 	if n%c.def.unit != 0 {

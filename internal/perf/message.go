@@ -48,7 +48,7 @@ func (t *trial) checkPingPong() error {
 	if t.rank != origin && t.rank != target {
 		return nil
 	}
-	return compare("the message", t.dst, t.src...)
+	return compareBytes("the message", t.dst, t.src)
 }
 
 // Each rank's numbers differ, so that one counted in place of another shows.

@@ -16,7 +16,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestParseTakesCasesAsTyped(t *testing.T) {
-	for text, want := range map[string]string{"put": "put", " PUT / 064\r\n": "put/64", "Fetch-Add": "fetch_add"} {
+	for text, want := range map[string]string{"put": "put", " PUT / 064\r\n": "put/64", "Fetch-Add": "fetch_add", "get/64 KiB": "get/65536"} {
 		c, err := Parse(text)
 		require.NoError(t, err)
 		assert.Equal(t, want, c.String())

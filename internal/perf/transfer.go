@@ -78,7 +78,7 @@ func (t *trial) checkGet() error {
 	if t.rank != origin {
 		return nil
 	}
-	return compare("the result", t.dst, t.src...)
+	return compareBytes("the result", t.dst, t.src)
 }
 
 func (t *trial) putRate(ctx context.Context, n int) error { return t.putSlots(ctx, 0, n) }
@@ -129,7 +129,7 @@ func (t *trial) checkSlots(base, n int) error {
 	}
 	for slot := range min(n, slots) {
 		at := base + slot*t.size
-		if err := compare(fmt.Sprintf("the put to offset %d", at), t.bytes.Local()[at:], t.src...); err != nil {
+		if err := compareBytes(fmt.Sprintf("the put to offset %d", at), t.bytes.Local()[at:], t.src); err != nil {
 			return err
 		}
 	}

@@ -32,11 +32,11 @@ func newInfoCommand() *cobra.Command {
 		Use:   "info [flags]",
 		Short: "Show what Oriel can use on this host, or between ranks",
 		Long:  infoHelp,
-		Example: `  oriel info -d -t tcp            the interfaces that TCP would use
-  oriel info -cf                  every setting, with its documentation
-  oriel info -e -u r              how puts and gets travel at each size
-  oriel info -w --level funneled  the thread mode that a level gives
-  oriel run -n 4 oriel info       the transport of each pair of ranks`,
+		Example: `  oriel info -d -t tcp             # the interfaces that TCP would use
+  oriel info -cf                   # every setting, with its documentation
+  oriel info -e -u r               # how puts and gets travel at each size
+  oriel info -w --level funneled   # the thread mode that a level gives
+  oriel run -n 4 oriel info        # the transport of each pair of ranks`,
 		Args:              o.parse,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              o.run,
@@ -48,30 +48,21 @@ func newInfoCommand() *cobra.Command {
 	flags.BoolVarP(&o.System, "system", "s", false, "show the CPU, caches, kernels in use and NUMA nodes")
 	flags.BoolVarP(&o.Devices, "devices", "d", false, "show transports, devices and limits that may bite")
 	flags.StringVarP(&o.Transport, "transport", "t", "", "keep -d and -e to the transport `NAME`")
-	flags.BoolVarP(&o.Settings, "config", "c", false, "show the settings")
+	flags.BoolVarP(&o.Settings, "settings", "c", false, "show the settings")
 	flags.BoolVarP(&o.full, "full", "f", false, "show the settings with their documentation")
-	flags.BoolVarP(&o.Context, "context", "p", false, "show a context")
-	flags.BoolVarP(&o.Worker, "worker", "w", false, "show a worker")
-	flags.StringVar(&o.level, "level", "", "`LEVEL` is single, funneled, serialized or multiple")
+	flags.BoolVarP(&o.Context, "context", "p", false, "show the transports that a new context gets")
+	flags.BoolVarP(&o.Worker, "worker", "w", false, "show the thread mode that a new worker gets")
+	flags.StringVar(&o.level, "level", "", "thread `LEVEL` for -p and -w: single, funneled,\nserialized or multiple (the default)")
 	flags.BoolVarP(&o.Endpoints, "endpoint", "e", false, "show each operation's protocol at each size")
 	flags.StringVarP(&o.Features, "features", "u", "", "keep -e to `LETTERS`: a atomics, r put and get,\nt tags, s streams, m active messages")
-	flags.BoolVarP(&o.Bandwidth, "memcpy", "M", false, "measure the bandwidth of memory copies")
+	flags.BoolVarP(&o.Bandwidth, "copy-bandwidth", "M", false, "measure the bandwidth of memory copies")
 	flags.BoolVar(&o.json, "json", false, "write JSON: everything, unless flags choose parts")
-	for flag, values := range map[string][]string{
+	completeValues(cmd, map[string][]string{
 		"transport": info.TransportNames(),
-		"level":     infoLevels(),
+		"level":     levelNames(),
 		"features":  strings.Split(info.Features, ""),
-	} {
-		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)))
-	}
+	})
 	return cmd
-}
-
-func infoLevels() (names []string) {
-	for level := threadmode.LevelSingle; level <= threadmode.LevelMultiple; level++ {
-		names = append(names, level.String())
-	}
-	return names
 }
 
 func (o *infoOptions) parse(cmd *cobra.Command, args []string) (err error) {
@@ -87,14 +78,13 @@ func (o *infoOptions) parse(cmd *cobra.Command, args []string) (err error) {
 		}
 	}
 	if o.Level = threadmode.LevelMultiple; given("level") {
-		if o.Level, err = threadmode.ParseLevel(o.level); err != nil {
-			_, err = suggest.OneOf("--level", o.level, infoLevels()...)
+		if o.Level, err = parseLevel(o.level); err != nil {
 			return err
 		}
 	}
-	o.Features = strings.ToLower(o.Features)
+	o.Features = strings.ToLower(strings.Join(listItems(o.Features), ""))
 	for _, letter := range o.Features {
-		if !strings.ContainsRune(info.Features+info.IdleFeatures+", ", letter) {
+		if !strings.ContainsRune(info.Features+info.IdleFeatures, letter) {
 			return fmt.Errorf("--features has no letter %q: choose from %s, as in -u rt", letter, info.Features)
 		}
 	}

@@ -52,12 +52,17 @@ func TestInfoFlags(t *testing.T) {
 		{"-w --level MPI_THREAD_FUNNELED", "", `level +funneled\n  thread mode +serialized\n`, "Context"},
 		{"-e -u tw -t tcp", "", `(?s)^Endpoint over tcp\n  tag send.*larger +rendezvous`, "put"},
 		{"-e -u r -t shm", "ORIEL_SHM_CROSS_MEMORY=n", `allocated: put, get +any size +mapped`, "cross-memory"},
-		{"-M", "", `^Copy bandwidth.*\n +4 KiB +[1-9]\d* MB/s`, "System"},
+		{"-M", "", `^Copy bandwidth.*\n +4 KiB +[1-9]\d* MiB/s`, "System"},
 	} {
 		got := infoOutput(t, orielCommand(t, strings.Fields("info "+c.args)...), strings.Fields(c.setting)...)
 		assert.Regexp(t, c.want, got, c.args)
 		assert.NotContains(t, got, c.not, c.args)
 	}
+}
+
+func TestInfoTakesFeaturesAsTyped(t *testing.T) {
+	typed := infoOutput(t, orielCommand(t, "info", "-t", " Self", "-u", "R,\tt\r"))
+	assert.Equal(t, infoOutput(t, orielCommand(t, "info", "-t", "self", "-u", "rt")), typed)
 }
 
 func TestInfoWithNoTransportAtAll(t *testing.T) {

@@ -10,6 +10,8 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/oriel-hpc/oriel/tools/oriel/internal/info"
 )
 
 func main() { os.Exit(execute(newRootCommand())) }
@@ -18,12 +20,14 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "oriel",
 		Short: "Start, inspect and measure Oriel jobs",
-		Example: `  oriel info                           what this host offers
-  oriel run -n 4 ./examples/hashtable  start a job
-  source <(oriel completion bash)      complete commands, flags and values`,
+		Example: `  oriel info                        # what this host offers
+  oriel run -n 4 .                  # four ranks of this folder's Go program
+  source <(oriel completion bash)   # complete commands, flags and values`,
+		Version:       info.VersionText(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.SetVersionTemplate("{{.Version}}")
 	root.AddCommand(
 		newRunCommand(),
 		newTraceCommand(),

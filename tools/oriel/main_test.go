@@ -3,7 +3,8 @@ package main
 import (
 	"bytes"
 	"context"
-	"log"
+	"errors"
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,34 +14,30 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/oriel-hpc/oriel/internal/race"
 )
 
-// The programs that TestMain builds: the command itself, and testdata/rank.
+// The test binary is the command at orielPath, and a test's rank at rankPath.
 var orielPath, rankPath string
 
 func TestMain(m *testing.M) {
-	dir, err := os.MkdirTemp("", "oriel-test-")
-	if err != nil {
-		log.Fatal(err)
+	switch filepath.Base(os.Args[0]) {
+	case "oriel":
+		main()
+	case "rank":
+		playRank(os.Args[1])
+		return
 	}
-	args := []string{"build", "-buildvcs=false", "-o", dir + "/"}
-	if race.Enabled {
-		args = append(args, "-race")
-	}
-	out, err := exec.Command("go", append(args, ".", "./testdata/rank")...).CombinedOutput()
-	if err == nil {
-		orielPath, rankPath = filepath.Join(dir, "oriel"), filepath.Join(dir, "rank")
-		m.Run()
-	}
-	_ = os.RemoveAll(dir)
-	if err != nil {
-		log.Fatalf("go build: %v\n%s", err, out)
-	}
+	// A copy, because oriel perf starts its own executable. Any user may run it.
+	dir := must(os.MkdirTemp("", "oriel-test-"))
+	defer func() { orDie(os.RemoveAll(dir)) }()
+	orielPath, rankPath = filepath.Join(dir, "oriel"), filepath.Join(dir, "rank")
+	orDie(os.WriteFile(orielPath, must(os.ReadFile(must(os.Executable()))), 0o700))
+	orDie(errors.Join(os.Chmod(orielPath, 0o755), os.Chmod(dir, 0o755), os.Symlink(orielPath, rankPath)))
+	orDie(flag.Set("test.parallel", "6")) // several tests only wait
+	m.Run()
 }
 
-// orielCommand prepares a run of the built binary that cannot outlive the test.
+// orielCommand prepares a run of the command that cannot outlive the test.
 func orielCommand(t *testing.T, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
@@ -80,6 +77,7 @@ func TestUsageErrorsExitTwo(t *testing.T) {
 		"info -d tcp":               "did you mean -t tcp?",
 		"info -t tpc":               "did you mean tcp?",
 		"info --level mutliple":     "did you mean multiple?", //nolint:misspell // the mistake under test
+		"perf -M mutliple":          "did you mean multiple?", //nolint:misspell // likewise
 		"info -u q":                 "choose from artsm",
 		"--bogus":                   "unknown flag",
 		"run true":                  "-n N",
@@ -96,6 +94,17 @@ func TestUsageErrorsExitTwo(t *testing.T) {
 		assert.Contains(t, got.stderr, want, args)
 		assert.Empty(t, got.stdout, args)
 	}
+}
+
+func TestVersionFlag(t *testing.T) {
+	got := outcomeOf(t, orielCommand(t, "--version"))
+	assert.Regexp(t, `^Oriel \S+, built with go1`, got.stdout)
+	assert.Equal(t, outcomeOf(t, orielCommand(t, "info", "-v")), got)
+}
+
+func TestNumbersAreDecimalAndMayBePadded(t *testing.T) {
+	assert.Len(t, orielRun(t, "-n", "010", "echo", "rank").lines(), 10)
+	assert.Len(t, orielRun(t, "-n", " 2\r", "echo", "rank").lines(), 2)
 }
 
 func TestHelpHasExamples(t *testing.T) {

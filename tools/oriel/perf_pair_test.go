@@ -5,10 +5,13 @@ import (
 	"encoding/csv"
 	"encoding/json"
 	"encoding/xml"
+	"maps"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -95,7 +98,7 @@ func TestPerfThreadsAndWindowAsCSV(t *testing.T) {
 	rows, err := csv.NewReader(strings.NewReader(got.stdout)).ReadAll()
 	require.NoError(t, err)
 	require.Len(t, rows, 3)
-	assert.Equal(t, []string{"name", "bytes", "transport", "threads", "outstanding", "iterations"}, rows[0][:6])
+	assert.Equal(t, []string{"name", "size_bytes", "transport", "threads", "outstanding", "iterations"}, rows[0][:6])
 	assert.Equal(t, []string{"tag_bw", "2064", "shm", "2", "4", "40"}, rows[1][:6])
 }
 
@@ -132,6 +135,34 @@ func TestPerfStartsRanksForCases(t *testing.T) {
 	got = outcomeOf(t, orielCommand(t, "run", "-n", "1", orielPath, "perf", "put"))
 	assert.Equal(t, 2, got.code)
 	assert.Contains(t, got.stderr, "oriel run -n 2")
+}
+
+func TestPerfTakesListsAsTyped(t *testing.T) {
+	t.Parallel()
+	cmd := perfCommand(t, "--batch 1us --format plain")
+	cmd.Args = append(cmd.Args, "--sizes", " 1 K : 2k,,\r\n", "PUT/4K, get,", "")
+	got := outcomeOf(t, cmd)
+	assert.Regexp(t, `^put/4096 \S+\nget/1024 \S+\nget/2048 \S+\n$`, got.stdout, got.stderr)
+}
+
+func TestPerfNamesFieldsAlikeInJSONAndCSV(t *testing.T) {
+	t.Parallel()
+	const args = "-l -t tag_bw -s 64 -n 2 "
+	var results []map[string]json.RawMessage
+	require.NoError(t, json.Unmarshal([]byte(perfOutput(t, args+"--json").stdout), &results))
+	require.Len(t, results, 1)
+	assert.ElementsMatch(t, strings.Split(perfOutput(t, args+"--csv").lines()[0], ","), slices.Collect(maps.Keys(results[0])))
+	number := func(field string) float64 { return must(strconv.ParseFloat(string(results[0][field]), 64)) }
+	assert.InEpsilon(t, 64*number("operations_per_second"), number("bytes_per_second"), 1e-9)
+}
+
+func TestPerfRefusesAFolderAsItsChartBeforeItRuns(t *testing.T) {
+	t.Parallel()
+	chart := filepath.Join(t.TempDir(), "chart.svg")
+	require.NoError(t, os.Mkdir(chart, 0o700))
+	got := outcomeOf(t, perfCommand(t, "-l -t tag_lat -n 1 -s 8 --plot "+chart))
+	assert.Contains(t, got.stderr, "is a directory")
+	assert.Empty(t, got.stdout)
 }
 
 func TestPerfHelpAndCompletion(t *testing.T) {

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -22,7 +22,6 @@ import (
 
 const (
 	maxBatch = time.Minute
-	maxCPU   = 1023
 
 	overviewTests = "tag_lat,ucp_put_lat,ucp_get,ucp_fadd,tag_bw,ucp_put_bw"
 	overviewSizes = "8,512,8k,128k,2m"
@@ -82,8 +81,8 @@ func (f perfFlags) plan(cmd *cobra.Command, args []string) (*perfPlan, error) {
 	case p.loopback && (len(args) > 0 || given("port")):
 		return nil, errors.New("-l connects this process to itself, and takes no HOST or -p")
 	case len(args) == 1:
-		if p.host = strings.Trim(args[0], "[] \t\r\n"); p.host == "" || p.port == 0 {
-			return nil, errors.New("a client needs a HOST, and a port other than 0")
+		if err := p.setHost(args[0]); err != nil {
+			return nil, err
 		}
 	case given("port") || given("cpus") && cmd.Flags().NFlag() == 1 && os.Getenv("ORIEL_SIZE") == "":
 		p.server = true
@@ -105,7 +104,7 @@ func (f perfFlags) plan(cmd *cobra.Command, args []string) (*perfPlan, error) {
 
 func (p *perfPlan) checkFlags(given func(string) bool) (err error) {
 	if given("level") {
-		if p.threadLevel, err = threadmode.ParseLevel(p.level); err != nil {
+		if p.threadLevel, err = parseLevel(p.level); err != nil {
 			return err
 		}
 	}
@@ -115,11 +114,15 @@ func (p *perfPlan) checkFlags(given func(string) bool) (err error) {
 	if p.format, err = suggest.OneOf("--format", p.format, report.Formats...); err != nil {
 		return err
 	}
-	if p.csv {
-		if given("format") && p.format != "csv" {
-			return fmt.Errorf("-v means --format csv, not %s", p.format)
-		}
+	switch {
+	case p.csv && given("format") && p.format != "csv":
+		return fmt.Errorf("-v means --format csv, not %s", p.format)
+	case p.json && (p.csv || given("format") && p.format != "json"):
+		return errors.New("--json means --format json, and goes with no other")
+	case p.csv:
 		p.format = "csv"
+	case p.json:
+		p.format = "json"
 	}
 	if given("cpus") {
 		if p.cpuList, err = parseCPUs(p.cpus); err != nil {
@@ -139,10 +142,25 @@ func (p *perfPlan) checkFlags(given func(string) bool) (err error) {
 		return nil
 	case !strings.EqualFold(filepath.Ext(p.plot), ".svg"):
 		return fmt.Errorf("--plot writes SVG, and needs a name that ends in .svg, not %q", p.plot)
+	case cmp.Or(os.Getenv("ORIEL_RANK"), "0") != "0":
+		return nil // only rank 0 writes, and another may be on a host without the folder
 	}
-	// Only rank 0 writes, and another may be on a host without the folder.
-	if _, err := os.Stat(filepath.Dir(p.plot)); err != nil && cmp.Or(os.Getenv("ORIEL_RANK"), "0") == "0" {
-		return fmt.Errorf("--plot: %w", err)
+	return checkWritable(p.plot)
+}
+
+// setHost refuses what was not meant as a host, before anything looks it up.
+func (p *perfPlan) setHost(arg string) error {
+	if host, port, err := net.SplitHostPort(arg); err == nil {
+		return fmt.Errorf("a HOST has no port: did you mean %.60s -p %.10s?", host, port)
+	}
+	if t, isTest := pair.Find(testName(arg)); isTest {
+		return fmt.Errorf("%s is a test and not a HOST: did you mean -t %s?", t.Name, strings.Join(append(listItems(p.tests), t.Name), ","))
+	}
+	if c, err := perf.Parse(arg); err == nil {
+		return fmt.Errorf("%v is a case and not a HOST: cases take no -t or -p", c)
+	}
+	if p.host = strings.Trim(arg, "[] \t\r\n"); p.host == "" || p.port == 0 {
+		return errors.New("a client needs a HOST, and a port other than 0")
 	}
 	return nil
 }
@@ -156,7 +174,13 @@ func (p *perfPlan) planCases(args []string, sizes []int) error {
 			}
 		}
 	}
-	for _, arg := range args {
+	for arg := range strings.SplitSeq(strings.Join(args, ","), ",") {
+		if arg = strings.TrimSpace(arg); arg == "" {
+			continue
+		}
+		if strings.Contains(arg, ".") && !strings.Contains(arg, "/") || strings.EqualFold(arg, "localhost") {
+			return fmt.Errorf("%.60q is no case, and a HOST needs -t TEST", arg)
+		}
 		c, err := perf.Parse(arg)
 		if _, isTest := pair.Find(testName(arg)); isTest {
 			return fmt.Errorf("%s is a test and not a case: did you mean -t %[1]s?", testName(arg))
@@ -178,6 +202,9 @@ func (p *perfPlan) planCases(args []string, sizes []int) error {
 			}
 			p.cases = append(p.cases, sized)
 		}
+	}
+	if p.cases == nil {
+		return errors.New("CASE needs the name of a case, such as put")
 	}
 	if p.plot != "" && !slices.ContainsFunc(p.cases, func(c perf.Case) bool { return c.Size() > 0 }) {
 		return errors.New("--plot needs a case that takes a size")
@@ -268,9 +295,6 @@ func (p *perfPlan) planTests(sizes []int, given func(string) bool) error {
 	return nil
 }
 
-// listItems splits at commas and spaces, and drops empty items.
-func listItems(list string) []string { return strings.Fields(strings.ReplaceAll(list, ",", " ")) }
-
 // parseSizes gives nil if no flag names a size.
 func (p *perfPlan) parseSizes(given func(string) bool) ([]int, error) {
 	switch {
@@ -278,89 +302,8 @@ func (p *perfPlan) parseSizes(given func(string) bool) ([]int, error) {
 		return nil, errors.New("-s and --sizes both set the size: give one of them")
 	case given("sizes"):
 		return parseSweep(p.sizes)
-	case !given("size"):
-		return nil, nil
+	case given("size"):
+		return parseMessage(p.size)
 	}
-	// As for ucx_perftest, a list is the parts of one message, and BYTES:N is N parts.
-	total := 0
-	for _, item := range listItems(p.size) {
-		text, times, repeated := strings.Cut(item, ":")
-		size, err := parseBytes(text)
-		if err != nil {
-			return nil, err
-		}
-		n := 1
-		if repeated {
-			if n, err = strconv.Atoi(times); err != nil || n < 1 {
-				return nil, fmt.Errorf("-s is the size of one message: did you mean --sizes %.40s?", p.size)
-			}
-		}
-		if n > (pair.MaxBytes-total)/size {
-			return nil, fmt.Errorf("-s must come to at most %d bytes", pair.MaxBytes)
-		}
-		total += n * size
-	}
-	if total == 0 {
-		return nil, errors.New("-s needs a number of bytes")
-	}
-	return []int{total}, nil
-}
-
-func parseSweep(list string) (sizes []int, err error) {
-	for _, item := range listItems(list) {
-		from, to, isRange := strings.Cut(item, ":")
-		if !isRange {
-			to = from
-		}
-		least, leastErr := parseBytes(from)
-		most, mostErr := parseBytes(to)
-		if err := cmp.Or(leastErr, mostErr); err != nil {
-			return nil, err
-		}
-		if least > most {
-			return nil, fmt.Errorf("--sizes %s: the smaller size comes first", item)
-		}
-		for size := least; size <= most; size *= 2 {
-			sizes = append(sizes, size)
-		}
-	}
-	if sizes == nil {
-		return nil, errors.New("--sizes needs a list such as 8,64k or 1:4m")
-	}
-	return sizes, nil
-}
-
-func parseBytes(text string) (int, error) {
-	lower := strings.ToLower(text)
-	digits := strings.TrimRight(lower, "kmgib")
-	shift, known := map[string]int{
-		"": 0, "b": 0, "k": 10, "kb": 10, "kib": 10, "m": 20, "mb": 20, "mib": 20, "g": 30, "gb": 30, "gib": 30,
-	}[lower[len(digits):]]
-	n, err := strconv.Atoi(digits)
-	if !known || err != nil || n < 1 || n > pair.MaxBytes>>shift {
-		return 0, fmt.Errorf("a size must be from 1 to 1g bytes, such as 512 or 64k, not %.40q", text)
-	}
-	return n << shift, nil
-}
-
-func parseCPUs(list string) (cpus []int, err error) {
-	wrong := fmt.Errorf("-c needs CPUs from 0 to %d, such as 0,2-3, not %.40q", maxCPU, list)
-	for _, item := range listItems(list) {
-		from, to, isRange := strings.Cut(item, "-")
-		if !isRange {
-			to = from
-		}
-		low, lowErr := strconv.Atoi(from)
-		high, highErr := strconv.Atoi(to)
-		if lowErr != nil || highErr != nil || low > high || high > maxCPU {
-			return nil, wrong
-		}
-		for cpu := low; cpu <= high; cpu++ {
-			cpus = append(cpus, cpu)
-		}
-	}
-	if cpus == nil {
-		return nil, wrong
-	}
-	return cpus, nil
+	return nil, nil
 }

@@ -72,9 +72,9 @@ func jobCommand(cmd *cobra.Command, config *host.Config, run func(host.Config) e
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	flags.IntVarP(&config.N, "ranks", "n", 0, fmt.Sprintf("start `N` ranks, from 1 to %d", host.MaxRanks))
+	flags.VarP((*decimal)(&config.N), "ranks", "n", fmt.Sprintf("start `N` ranks, from 1 to %d", host.MaxRanks))
 	flags.BoolVar(&config.KeepGoing, "keep-going", false, "let the other ranks run on when one fails")
-	flags.DurationVar(&config.Grace, "grace", host.DefaultGrace, "time for a failed job to end by itself")
+	flags.DurationVar(&config.Grace, "grace", host.DefaultGrace, "`TIME` for a failed job to end by itself")
 	return cmd
 }
 

@@ -164,24 +164,29 @@ func TestRunRemovesItsBuildWhenKilled(t *testing.T) {
 	}
 }
 
+// openTerminal gives both ends of a pseudo-terminal.
+func openTerminal(t *testing.T) (user, program *os.File) {
+	user, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = user.Close() })
+	require.NoError(t, unix.IoctlSetPointerInt(int(user.Fd()), unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetUint32(int(user.Fd()), unix.TIOCGPTN)
+	require.NoError(t, err)
+	program, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = program.Close() })
+	return user, program
+}
+
 func TestRunGivesTheTerminalToRankZero(t *testing.T) {
 	t.Parallel()
-	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
-	require.NoError(t, err)
-	defer func() { _ = keyboard.Close() }()
-	require.NoError(t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
-	number, err := unix.IoctlGetUint32(int(keyboard.Fd()), unix.TIOCGPTN)
-	require.NoError(t, err)
-	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
-	require.NoError(t, err)
-	defer func() { _ = terminal.Close() }()
-
+	keyboard, terminal := openTerminal(t)
 	cmd := orielCommand(t, "run", "-n", "2", "sh", "-c", `[ -t 0 ] && read word; echo "$ORIEL_RANK:$word"; exec sleep 60`)
 	cmd.Stdin = terminal
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	j := startLive(t, cmd)
 	assert.Equal(t, "1:", j.line())
-	_, err = keyboard.WriteString("typed\n")
+	_, err := keyboard.WriteString("typed\n")
 	require.NoError(t, err)
 	assert.Equal(t, "0:typed", j.line())
 	_, err = keyboard.WriteString("\x03") // Ctrl-C

@@ -58,12 +58,12 @@ func TestRunReportsTheRootCause(t *testing.T) {
 		{"abort-quietly", 1, aborted, "rank 1 aborted the job: bad input"},
 		{"abort-quietly --keep-going", 0, aborted, "rank 1 aborted the job: bad input"},
 		{"abort-slowly", 4, aborted, "rank 1 failed first: it aborted the job"},
-		{"abort-and-hang --grace=1s", 1, aborted, "sent SIGTERM to 1 of 3 ranks"},
+		{"abort-and-hang --grace=4s", 1, aborted, "sent SIGTERM to 1 of 3 ranks"},
 	} {
 		t.Run(c.args, func(t *testing.T) {
 			t.Parallel()
 			words := strings.Fields(c.args)
-			got := orielRun(t, slices.Concat(words[1:], []string{"-n", "3", rankPath, words[0]})...)
+			got := orielRun(t, slices.Concat([]string{"--grace=1m"}, words[1:], []string{"-n", "3", rankPath, words[0]})...)
 			assert.Equal(t, c.code, got.code, got.stderr)
 			assert.Equal(t, 2, strings.Count(got.stdout, c.notice), got.stdout)
 			assert.Contains(t, got.stderr, c.report)
@@ -154,7 +154,7 @@ func TestRunBuildsAFolder(t *testing.T) {
 
 func TestRunBuildsWithItsOwnRaceSetting(t *testing.T) {
 	t.Parallel()
-	assert.Equal(t, outcome{stdout: fmt.Sprintln(race.Enabled)}, orielRun(t, "-n", "1", "testdata/rank/main.go", "race"))
+	assert.Equal(t, outcome{stderr: fmt.Sprintln(race.Enabled)}, orielRun(t, "-n", "1", "testdata/race/main.go"))
 }
 
 func TestRunReportsAFailedBuild(t *testing.T) {

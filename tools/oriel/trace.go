@@ -37,14 +37,14 @@ func newTraceCommand() *cobra.Command {
 }
 
 func traceJob(config host.Config, output string) error {
-	if _, err := exec.LookPath(config.Path); err != nil {
-		return runJob(config) // which says so, while the last timeline stays
-	}
-	file, err := os.Create(output) // now, rather than fail after a long job
-	if err != nil {
+	if err := checkWritable(output); err != nil {
 		return err
 	}
-	defer file.Close()
+	if program, err := exec.LookPath(config.Path); err != nil {
+		return runJob(config) // which says so, with no word of eBPF
+	} else if isSameFile(program, output) {
+		return usageError{fmt.Errorf("-o %s would replace PROGRAM with the timeline", output)}
+	}
 
 	recording := trace.NewRecording()
 	stop := func() error { return nil }
@@ -58,7 +58,7 @@ func traceJob(config host.Config, output string) error {
 	}
 	config.Report, config.OnWaits = true, recording.AddWaits
 	job, jobErr := superviseJob(config)
-	err = stop()
+	err := stop()
 	if job == nil {
 		return jobErr
 	}
@@ -68,7 +68,7 @@ func traceJob(config host.Config, output string) error {
 		pids[rank] = job.Pid(rank)
 	}
 	recording.SetRanks(pids)
-	written := errors.Join(recording.WriteTimeline(file), file.Close())
+	written := writeFile(output, recording.WriteTimeline)
 	select {
 	case <-job.Done():
 	default:
@@ -86,4 +86,10 @@ func traceJob(config host.Config, output string) error {
 		return exitError{exit.code, err} // the job's status comes first
 	}
 	return errors.Join(jobErr, err)
+}
+
+func isSameFile(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }

@@ -7,10 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"net"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -26,31 +26,16 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/launch"
+	"github.com/oriel-hpc/oriel/internal/report"
 	"github.com/oriel-hpc/oriel/tools/oriel/internal/trace"
 	"github.com/oriel-hpc/oriel/ucp/comm"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
-// tracedPart in the environment makes the test binary a rank that plays that part.
-const tracedPart = "TRACED_PART"
-
 func init() {
-	play := map[string]func(){"starved": playStarved, "lossy": playLossy, "idle": playIdle}[os.Getenv(tracedPart)]
-	if play != nil {
-		play()
-		syscall.Exit(0)
-	}
-}
-
-func must[T any](v T, err error) T {
-	orDie(err)
-	return v
-}
-
-func orDie(err error) {
-	if err != nil {
-		log.Fatal(err)
-	}
+	parts = map[string]func(){"starved": playStarved, "lossy": playLossy, "idle": playIdle, "flood": playFlood}
 }
 
 // playStarved has rank 1 compute, while rank 0 waits, until it has been queued for a while.
@@ -66,7 +51,7 @@ func playStarved() {
 		orDie(c.Barrier(ctx))
 	}
 	if c.Rank() == 1 {
-		before, queued, after := monotonic(), schedstat(), monotonic()
+		before, queued, after := report.Now(), schedstat(), report.Now()
 		fmt.Println(before, int64(queued), after)
 	}
 	orDie(c.Close(ctx))
@@ -78,12 +63,6 @@ func schedstat() (sum time.Duration) {
 		sum += time.Duration(must(strconv.ParseInt(strings.Fields(string(must(os.ReadFile(path))))[1], 10, 64)))
 	}
 	return sum
-}
-
-func monotonic() int64 {
-	var now unix.Timespec
-	orDie(unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
-	return now.Nano()
 }
 
 // playLossy has rank 0 print its sockets' retransmits, and stay until its input ends.
@@ -102,6 +81,40 @@ func playIdle() {
 	orDie(c.Barrier(ctx))
 	orDie(c.Close(ctx))
 	syscall.Exit(7 * rank)
+}
+
+// floodWaits are more than a socket holds.
+const floodWaits = 10000
+
+// A flood is a rank that has recorded whatever comes from its channel.
+type flood chan []report.Wait
+
+func (flood) Account() report.Rank { return report.Rank{} }
+func (flood) RecordWaits()         {}
+
+func (f flood) TakeWaits() (waits []report.Wait, dropped uint64) {
+	select {
+	case waits = <-f:
+	default:
+	}
+	return waits, 0
+}
+
+// playFlood records many waits and leaves, once it has had a signal.
+func playFlood() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGUSR2)
+	defer stop()
+	job, recorded := must(launch.Join(ctx, config.Salvage(nil))), make(flood, 1)
+	launch.Describe(job, recorded)
+	orDie(job.Publish(ctx, nil, 0))
+	fmt.Println(os.Getpid())
+	<-ctx.Done()
+	waits := make([]report.Wait, floodWaits)
+	for i := range waits {
+		waits[i] = report.Wait{What: "fence", Peer: -1, Start: int64(i), End: int64(i + 1)}
+	}
+	recorded <- waits
+	orDie(job.Close())
 }
 
 // exchange sends a byte each way on a new connection, and returns the kernel's
@@ -146,12 +159,10 @@ func needTracing(t *testing.T) {
 	require.NoError(t, tryTracing())
 }
 
-// traceCommand traces two ranks, each a shell script in which $0 is the test binary.
+// traceCommand traces two ranks, each a shell script in which "$@" plays a part.
 func traceCommand(t *testing.T, part, script string) (cmd *exec.Cmd, timeline string) {
 	timeline = filepath.Join(t.TempDir(), "timeline.json")
-	cmd = orielCommand(t, "trace", "-n", "2", "-o", timeline, "sh", "-c", script, must(os.Executable()))
-	cmd.Env = append(cmd.Env, tracedPart+"="+part)
-	return cmd, timeline
+	return orielCommand(t, "trace", "-n", "2", "-o", timeline, "sh", "-c", script, "sh", rankPath, part), timeline
 }
 
 type timelineEvent struct {
@@ -197,12 +208,7 @@ func endedAfter(events []timelineEvent, instant int64) (sum time.Duration) {
 func TestTraceNamesTheStarvedRankAndTheHog(t *testing.T) {
 	t.Parallel()
 	needTracing(t)
-	var allowed unix.CPUSet
-	require.NoError(t, unix.SchedGetaffinity(0, &allowed))
-	cpu := 0
-	for !allowed.IsSet(cpu) {
-		cpu++
-	}
+	cpu := firstCPU(t)
 	hog := exec.CommandContext(t.Context(), "taskset", "-c", fmt.Sprint(cpu), "sh", "-c",
 		`printf 'hog\033[2J"\377\\' >/proc/self/comm; echo; while :; do :; done`)
 	hog.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
@@ -210,7 +216,7 @@ func TestTraceNamesTheStarvedRankAndTheHog(t *testing.T) {
 	defer runtime.UnlockOSThread()
 	startLive(t, hog).line()
 
-	cmd, timeline := traceCommand(t, "starved", fmt.Sprintf(`[ $ORIEL_RANK = 1 ] && exec taskset -c %d "$0"; exec "$0"`, cpu))
+	cmd, timeline := traceCommand(t, "starved", fmt.Sprintf(`[ $ORIEL_RANK = 1 ] && exec taskset -c %d "$@"; exec "$@"`, cpu))
 	got := outcomeOf(t, cmd)
 	require.NoError(t, hog.Process.Kill())
 	require.Zero(t, got.code, got.stderr)
@@ -257,19 +263,14 @@ func TestTraceNamesTheStarvedRankAndTheHog(t *testing.T) {
 func TestTraceCountsOnlyTheJobsRetransmits(t *testing.T) {
 	t.Parallel()
 	needTracing(t)
-	runtime.LockOSThread() // for good: the thread ends with the test, and the namespace with it
 	if _, err := exec.LookPath("nft"); err != nil {
 		t.Skip(status.ErrUnavailable, err)
 	}
-	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
-		t.Skip(status.ErrUnavailable, "no network namespace:", err)
-	}
-	out, err := exec.Command("sh", "-c", `ip link set lo up && nft 'add table ip loss
+	ownNetwork(t, `nft 'add table ip loss
 		add chain ip loss in { type filter hook input priority 0; }
-		add rule ip loss in tcp flags & psh == psh numgen inc mod 2 == 0 drop'`).CombinedOutput()
-	require.NoError(t, err, "%s", out)
+		add rule ip loss in tcp flags & psh == psh numgen inc mod 2 == 0 drop'`)
 
-	cmd, timeline := traceCommand(t, "lossy", `"$0"; exit $?`)
+	cmd, timeline := traceCommand(t, "lossy", `"$@"; exit $?`)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID}
 	input, err := cmd.StdinPipe()
 	require.NoError(t, err)
@@ -288,16 +289,14 @@ func TestTraceCountsOnlyTheJobsRetransmits(t *testing.T) {
 
 func TestTraceWithoutPrivilegeGivesTheLibrarysReport(t *testing.T) {
 	t.Parallel()
-	// Another user cannot reach the programs where they were built.
+	// Another user cannot reach the test's own folders.
 	dir, err := os.MkdirTemp("", "oriel-user-")
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, os.RemoveAll(dir)) }()
 	require.NoError(t, os.Chmod(dir, 0o777))
-	out, err := exec.Command("install", orielPath, must(os.Executable()), dir).CombinedOutput()
-	require.NoError(t, err, "%s", out)
 
-	cmd := orielCommand(t, "trace", "-n", "2", "./"+filepath.Base(must(os.Executable())))
-	cmd.Path, cmd.Dir, cmd.Env = filepath.Join(dir, "oriel"), dir, append(cmd.Env, tracedPart+"=idle")
+	cmd := orielCommand(t, "trace", "-n", "2", rankPath, "idle")
+	cmd.Dir = dir
 	if os.Getuid() == 0 {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 	}
@@ -318,4 +317,34 @@ func TestTraceRefusesBeforeTheJobRuns(t *testing.T) {
 	assert.Equal(t, 127, outcomeOf(t, orielCommand(t, "trace", "-n", "1", "-o", missing, missing)).code)
 	assert.NoFileExists(t, missing)
 	assert.Equal(t, 2, outcomeOf(t, orielCommand(t, "trace", "true")).code)
+}
+
+func TestTraceKeepsTheLastTimelineIfNoJobStarts(t *testing.T) {
+	t.Parallel()
+	last, program := filepath.Join(t.TempDir(), "last.json"), filepath.Join(t.TempDir(), "program")
+	for _, path := range []string{last, program} {
+		require.NoError(t, os.WriteFile(path, []byte("kept"), 0o700))
+	}
+	assert.Equal(t, 126, outcomeOf(t, orielCommand(t, "trace", "-n", "1", "-o", last, program)).code)
+	got := outcomeOf(t, orielCommand(t, "trace", "-n", "1", "-o", program, program))
+	assert.Equal(t, 2, got.code)
+	assert.Contains(t, got.stderr, "would replace PROGRAM")
+	for _, path := range []string{last, program} {
+		assert.Equal(t, "kept", string(must(os.ReadFile(path))))
+	}
+}
+
+func TestTraceLetsARankEndWhileTheLauncherIsStopped(t *testing.T) {
+	t.Parallel()
+	timeline := filepath.Join(t.TempDir(), "timeline.json")
+	j := startLive(t, orielCommand(t, "trace", "-n", "1", "--grace=1m", "-o", timeline, rankPath, "flood"))
+	rank := j.pids(1)[0]
+	j.signal(syscall.SIGSTOP)
+	awaitState(t, 'T', j.cmd.Process.Pid)
+	require.NoError(t, syscall.Kill(rank, syscall.SIGUSR2))
+	awaitState(t, 'Z', rank)
+	j.signal(syscall.SIGCONT)
+	require.Zero(t, j.wait(), &j.stderr)
+	lost := floodWaits - len(readTimeline(t, timeline)["rank 0/wait"])
+	assert.Contains(t, j.stderr.String(), fmt.Sprintf("Waits lost by the ranks: %d.", lost))
 }

@@ -4,9 +4,9 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"math/rand/v2"
 	"time"
 
+	"github.com/oriel-hpc/oriel/internal/perf"
 	"github.com/oriel-hpc/oriel/internal/perf/report"
 	"github.com/oriel-hpc/oriel/worker"
 )
@@ -78,12 +78,7 @@ func (d *side) connect() (err error) {
 	if d.dst, err = d.worker.Allocate(d.Size); err != nil {
 		return err
 	}
-	// No byte is zero, so none passes for written when it was not.
-	src := d.src.Bytes()
-	_, _ = rand.NewChaCha8([32]byte{}).Read(src)
-	for i := range src {
-		src[i] |= 1
-	}
+	perf.Fill(d.src.Bytes())
 	d.sends.slots, d.receives.slots = make([]worker.Request, d.Window), make([]worker.Request, d.Window)
 	d.traffic, err = d.test.open(d)
 	return err

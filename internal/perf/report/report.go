@@ -9,10 +9,11 @@ import (
 )
 
 // A Result is one benchmark at one size. Times are nanoseconds an operation. A
-// field that the benchmark does not measure is zero.
+// field that the benchmark does not measure is zero. Programs read its JSON and
+// CSV, so a field's name and meaning never change.
 type Result struct {
 	Name       string  `json:"name"`
-	Bytes      int     `json:"bytes"`
+	Bytes      int     `json:"size_bytes"`
 	Transport  string  `json:"transport"`
 	Threads    int     `json:"threads,omitempty"`
 	Window     int     `json:"outstanding,omitempty"`
@@ -21,11 +22,13 @@ type Result struct {
 	Median     float64 `json:"median_ns"`
 	P99        float64 `json:"p99_ns,omitempty"`
 	Mean       float64 `json:"mean_ns,omitempty"`
-	Rate       float64 `json:"operations_per_s"`
+	Rate       float64 `json:"operations_per_second"`
 }
 
 // Bandwidth is in MiB/s.
-func (r Result) Bandwidth() float64 { return r.Rate * float64(r.Bytes) / (1 << 20) }
+func (r Result) Bandwidth() float64 { return r.byteRate() / (1 << 20) }
+
+func (r Result) byteRate() float64 { return r.Rate * float64(r.Bytes) }
 
 func (r Result) label() string {
 	if r.Bytes == 0 {
@@ -56,14 +59,14 @@ func (w *Writer) Add(r Result) error {
 	case "plain":
 		row = fmt.Sprintf("%s %.1f\n", r.label(), r.Median)
 	case "csv":
-		heading = "name,bytes,transport,threads,outstanding,iterations,iterations_per_sample,median_ns,p99_ns,mean_ns,mib_per_s,operations_per_s\n"
-		row = fmt.Sprintf("%s,%d,%s,%s,%s,%s,%s,%.2f,%s,%s,%.3f,%.1f\n", r.Name, r.Bytes, r.Transport,
+		heading = "name,size_bytes,transport,threads,outstanding,iterations,iterations_per_sample,median_ns,p99_ns,mean_ns,operations_per_second,bytes_per_second\n"
+		row = fmt.Sprintf("%s,%d,%s,%s,%s,%s,%s,%.2f,%s,%s,%.1f,%.1f\n", r.Name, r.Bytes, r.Transport,
 			cell("%d", r.Threads), cell("%d", r.Window), cell("%d", r.Iterations), cell("%d", r.PerSample),
-			r.Median, cell("%.2f", r.P99), cell("%.2f", r.Mean), r.Bandwidth(), r.Rate)
+			r.Median, cell("%.2f", r.P99), cell("%.2f", r.Mean), r.Rate, r.byteRate())
 	case "benchstat":
 		heading = "transport: " + r.Transport + "\n"
 		row = fmt.Sprintf("BenchmarkPerf/%s %d %.2f ns/op%s%s\n", r.label(), max(r.Iterations, 1), r.Median,
-			cell(" %.2f p99-ns/op", r.P99), cell(" %.3f MB/s", r.Rate*float64(r.Bytes)/1e6))
+			cell(" %.2f p99-ns/op", r.P99), cell(" %.3f MB/s", r.byteRate()/1e6))
 	}
 	if len(w.Results) == 0 {
 		row = heading + row
@@ -78,9 +81,17 @@ func (w *Writer) Flush() error {
 	if w.Format != "json" {
 		return nil
 	}
+	type row struct {
+		Result
+		ByteRate float64 `json:"bytes_per_second"`
+	}
+	rows := make([]row, len(w.Results))
+	for i, r := range w.Results {
+		rows[i] = row{r, r.byteRate()}
+	}
 	e := json.NewEncoder(w.Out)
 	e.SetIndent("", "  ")
-	return e.Encode(w.Results)
+	return e.Encode(rows)
 }
 
 // cell leaves out what was not measured.

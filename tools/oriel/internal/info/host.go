@@ -35,7 +35,7 @@ func build() *Build {
 			}
 		}
 	}
-	return &Build{runtime.GOOS, runtime.GOARCH, settings["CGO_ENABLED"] == "1", race.Enabled, settings}
+	return &Build{OS: runtime.GOOS, Arch: runtime.GOARCH, Cgo: settings["CGO_ENABLED"] == "1", Race: race.Enabled, Settings: settings}
 }
 
 // system leaves out what the host does not tell.

@@ -53,13 +53,16 @@ func (r *Report) Text(full bool) string {
 		if i == 0 {
 			p.section("Copy bandwidth of one core")
 		}
-		fmt.Fprintf(&p, "  %8s %10d MB/s\n", size(b.Bytes), b.PerSecond/1e6)
+		fmt.Fprintf(&p, "  %8s %10d MiB/s\n", size(b.Bytes), b.PerSecond>>20)
 	}
 	if r.Job != nil {
 		p.job(r.Job)
 	}
 	return p.String()
 }
+
+// VersionText is the part of a report that identifies the program.
+func VersionText() string { return (&Report{Version: version()}).Text(false) }
 
 func (p *page) build(b *Build) {
 	p.section("Build")

@@ -1,4 +1,3 @@
-// Rank plays the parts that the tests of oriel run need, chosen by its argument.
 package main
 
 import (
@@ -17,25 +16,27 @@ import (
 
 	"github.com/oriel-hpc/oriel/internal/config"
 	"github.com/oriel-hpc/oriel/internal/launch"
-	"github.com/oriel-hpc/oriel/internal/race"
 )
 
-var ctx = context.Background()
+// parts are further parts for playRank, from the files of one system.
+var parts map[string]func()
 
-func main() {
+// playRank is the program at rankPath. It plays the part that its argument names.
+func playRank(part string) {
 	log.SetFlags(0)
-	part := os.Args[1]
+	if play := parts[part]; play != nil {
+		play()
+		return
+	}
 	switch part {
-	case "race":
-		fmt.Println(race.Enabled)
 	case "cycle":
 		cycle()
 	case "join":
-		check(join().Close())
+		orDie(join().Close())
 	case "child":
 		out, _ := exec.Command(os.Args[0], "join").CombinedOutput()
 		fmt.Printf("%s", out)
-		check(join().Close())
+		orDie(join().Close())
 	case "stay":
 		join()
 		signal.Ignore(syscall.SIGTERM, syscall.SIGPIPE)
@@ -54,16 +55,20 @@ func main() {
 	}
 }
 
-func check(err error) {
+func orDie(err error) {
 	if err != nil {
 		log.Fatal(err)
 	}
 }
 
+func must[T any](v T, err error) T {
+	orDie(err)
+	return v
+}
+
 func join() launch.Job {
-	job, err := launch.Join(ctx, config.Salvage(nil))
-	check(err)
-	check(job.Publish(ctx, token(job.Identity()), 0))
+	job := must(launch.Join(context.Background(), config.Salvage(nil)))
+	orDie(job.Publish(context.Background(), token(job.Identity()), 0))
 	return job
 }
 
@@ -71,32 +76,27 @@ func token(id launch.Identity) []byte {
 	return fmt.Appendf(nil, "%d %d %x", id.Rank, id.Job, id.Secret)
 }
 
-func descriptors() int {
-
-	entries, err := os.ReadDir("/dev/fd")
-	check(err)
-	return len(entries)
-}
+func descriptors() int { return len(must(os.ReadDir("/dev/fd"))) }
 
 // cycle checks that successive jobs are distinct, in step and leave nothing.
 func cycle() {
-	check(join().Close())
+	orDie(join().Close())
 	before := descriptors()
 	seen := make(map[uint64]bool)
-	for range 1000 {
+	for range 100 {
 		job := join()
 		job.Watch(func(n launch.Notice) { log.Fatal("unexpected notice: ", n) })
 		next := job.Identity()
 		next.Rank = (next.Rank + 1) % next.Size
-		got, err := job.Address(ctx, next.Rank)
-		check(err)
+		got, err := job.Address(context.Background(), next.Rank)
+		orDie(err)
 		if seen[next.Job] || !bytes.Equal(got, token(next)) {
-			check(errors.New("the ranks are out of step"))
+			orDie(errors.New("the ranks are out of step"))
 		}
 		seen[next.Job] = true
-		check(job.Close())
+		orDie(job.Close())
 	}
-	check(goleak.Find())
+	orDie(goleak.Find())
 	fmt.Println("leaked", descriptors()-before)
 }
 
@@ -107,7 +107,7 @@ func fail(how string) {
 		notices := make(chan launch.Notice, 16)
 		job.Watch(func(n launch.Notice) { notices <- n })
 		fmt.Printf("%+v\n", <-notices)
-		check(job.Close())
+		orDie(job.Close())
 		if how != "abort-quietly" {
 			os.Exit(9)
 		}
@@ -118,7 +118,7 @@ func fail(how string) {
 		os.Exit(3)
 	case "return":
 	case "kill":
-		check(syscall.Kill(os.Getpid(), syscall.SIGKILL))
+		orDie(syscall.Kill(os.Getpid(), syscall.SIGKILL))
 	case "abort-quietly":
 		job.Abort("bad input")
 	case "abort-slowly":

@@ -1,0 +1,6 @@
+// Race says whether it was built with the race detector.
+package main
+
+import "github.com/oriel-hpc/oriel/internal/race"
+
+func main() { println(race.Enabled) }
