@@ -96,9 +96,9 @@ func exportedNames(pkg *types.Package) []string {
 		full := strings.TrimPrefix(pkg.Path(), module+"/") + "." + name
 		names = append(names, full)
 		if declared, ok := pkg.Scope().Lookup(name).(*types.TypeName); ok {
-			for _, member := range append(methods(declared.Type()), fields(declared.Type())...) {
-				if token.IsExported(member) {
-					names = append(names, full+"."+member)
+			for _, member := range members(declared.Type()) {
+				if member.Exported() {
+					names = append(names, full+"."+member.Name())
 				}
 			}
 		}
@@ -106,21 +106,23 @@ func exportedNames(pkg *types.Package) []string {
 	return names
 }
 
+func members(typ types.Type) []types.Object { return append(methods(typ), fields(typ)...) }
+
 // methods includes those that are promoted from embedded fields.
-func methods(typ types.Type) []string {
+func methods(typ types.Type) []types.Object {
 	if !types.IsInterface(typ) {
 		typ = types.NewPointer(typ)
 	}
-	var names []string
+	var found []types.Object
 	for method := range types.NewMethodSet(typ).Methods() {
-		names = append(names, method.Obj().Name())
+		found = append(found, method.Obj())
 	}
-	return names
+	return found
 }
 
 // fields includes those that are promoted from embedded fields.
-func fields(typ types.Type) []string {
-	var names []string
+func fields(typ types.Type) []types.Object {
+	var found []types.Object
 	seen := make(map[*types.Struct]bool)
 	for queue := []types.Type{typ}; len(queue) > 0; queue = queue[1:] {
 		inner := queue[0].Underlying()
@@ -133,11 +135,11 @@ func fields(typ types.Type) []string {
 		}
 		seen[record] = true
 		for field := range record.Fields() {
-			names = append(names, field.Name())
+			found = append(found, field)
 			if field.Embedded() {
 				queue = append(queue, field.Type())
 			}
 		}
 	}
-	return names
+	return found
 }
