@@ -1,7 +1,21 @@
-// Package ucp makes contexts. A context holds settings and transports, and
-// makes workers whose thread mode follows from its threading level.
+// Package ucp makes contexts. A [Context] holds settings and transports, and
+// makes the workers of package [worker], which do the communicating.
 //
-// A parallel job starts from package comm instead, which makes its own context.
+// A parallel job starts from [github.com/oriel-hpc/oriel/ucp/comm] instead,
+// which makes its own context from the same options.
+//
+// # Settings
+//
+// A setting comes from [WithSetting], or else from the environment variable
+// ORIEL_<NAME>. "oriel info -cf" describes them all. The commonest are:
+//
+//	TLS           the transports to use: "shm,tcp", or "^rdma" for all but that
+//	NET_DEVICES   the network devices to use, such as "eth0" or "mlx5_0:1"
+//	SECRET_FILE   a file with the secret that peers must prove
+//	PEER_TIMEOUT  how long a peer may be silent before it counts as failed
+//	LOG_LEVEL     how much is logged
+//
+// Each peer is reached over the best transport that TLS allows and that works.
 package ucp
 
 import (
@@ -30,7 +44,8 @@ func WithThreadLevel(level threadmode.Level) Option {
 	return func(o *options) { o.Level = level }
 }
 
-// WithSetting sets what ORIEL_<name> sets, and wins over the environment.
+// WithSetting sets what ORIEL_<name> sets, and wins over the environment. A
+// bad value makes [NewContext] fail, and say what the setting accepts.
 func WithSetting(name, value string) Option {
 	return func(o *options) { o.Overrides = append(o.Overrides, config.Override{Name: name, Value: value}) }
 }

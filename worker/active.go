@@ -17,7 +17,8 @@ type ActiveMessage struct {
 // calls that are given that context may overlap the program's in every thread mode.
 type Handler func(ctx context.Context, m ActiveMessage)
 
-// Handle sets or replaces the handler for an ID. Messages that came earlier have waited for it.
+// Handle sets or replaces the handler for an ID. Messages that arrive before
+// their ID has a handler wait for one.
 //
 // Each ID's messages are handled one at a time and in order, on a goroutine of
 // their own. A slow handler holds up only active messages, and a panic in one is logged.

@@ -39,8 +39,9 @@ func (e *Endpoint) Done() <-chan struct{} {
 	return e.inner().Ended()
 }
 
-// Err is nil until the connection ends. It is status.ErrClosed if either side
-// closed it, and status.ErrPeerFailed unless this side did.
+// Err is nil until the connection ends. It then wraps status.ErrClosed if this
+// side closed it, status.ErrPeerFailed if the peer died or was cut off, and
+// both if the peer closed it.
 func (e *Endpoint) Err() error {
 	if e.worker() == nil {
 		return errNoHandle
@@ -55,7 +56,8 @@ func (e *Endpoint) Flush(ctx context.Context) error {
 }
 
 // Close delivers what has been sent and ends the connection at both ends. It
-// does so even if ctx ends, and may be called again.
+// does so even if ctx ends, and may be called again. An endpoint of a
+// communicator is not the caller's to close: that is status.ErrInvalid.
 func (e *Endpoint) Close(ctx context.Context) error {
 	return e.call(ctx, "close endpoint", func() error {
 		if e.inner().Rank() >= 0 {

@@ -2,7 +2,9 @@ package worker_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"log"
 	"strings"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/oriel-hpc/oriel/worker"
 )
 
+// check stands for a program's own handling of errors.
 func check(err error) {
 	if err != nil {
 		log.Fatal(err)
@@ -26,6 +29,29 @@ func twoWorkers(ctx context.Context) (client, server *worker.Worker, closeBoth f
 	server, err = u.NewWorker()
 	check(err)
 	return client, server, func() { check(u.Close(ctx)) }
+}
+
+// Two workers connect by an address, and one sends the other a tagged message.
+func Example() {
+	const greeting, exactly = 7, ^uint64(0)
+	ctx := context.Background()
+	u, err := ucp.NewContext(ucp.WithSetting("NET_DEVICES", "lo,lo0"))
+	check(err)
+	defer func() { check(u.Close(ctx)) }()
+	client, err := u.NewWorker()
+	check(err)
+	server, err := u.NewWorker()
+	check(err)
+
+	ep, err := client.Connect(ctx, server.Address())
+	check(err)
+	check(ep.SendTag(ctx, greeting, []byte("hello")))
+
+	buf := make([]byte, 64)
+	info, err := server.RecvTag(ctx, greeting, exactly, buf)
+	check(err)
+	fmt.Printf("%s\n", buf[:info.Length])
+	// Output: hello
 }
 
 // A probe tells how large a buffer the message needs.
@@ -131,4 +157,76 @@ func ExampleFetchAndOp() {
 	// 0
 	// 1
 	// 2
+}
+
+// A client writes into a server's memory, with no call by the server.
+func ExampleWorker_Allocate() {
+	ctx := context.Background()
+	client, server, closeBoth := twoWorkers(ctx)
+	defer closeBoth()
+
+	region, err := server.Allocate(12)
+	check(err)
+	copy(region.Bytes(), "hello, -----")
+
+	ep, err := client.Connect(ctx, server.Address())
+	check(err)
+	remote, err := ep.Unpack(ctx, region.Key())
+	check(err)
+	check(remote.Put(ctx, 7, []byte("world")))
+	check(ep.Flush(ctx))
+
+	// A message after the flush tells the server that the data is there.
+	check(ep.SendTag(ctx, 0, nil))
+	_, err = server.RecvTag(ctx, 0, 0, nil)
+	check(err)
+	fmt.Printf("%s\n", region.Bytes())
+	// Output: hello, world
+}
+
+// A stream is a net.Conn, so whatever runs over a socket runs over it.
+func ExampleEndpoint_OpenStream() {
+	ctx := context.Background()
+	client, server, closeBoth := twoWorkers(ctx)
+	defer closeBoth()
+	listener := server.StreamListener() // http.Serve would take it
+
+	ep, err := client.Connect(ctx, server.Address())
+	check(err)
+	out, err := ep.OpenStream(ctx)
+	check(err)
+	_, err = io.WriteString(out, "down the stream")
+	check(err)
+	check(out.Close())
+
+	in, err := listener.Accept()
+	check(err)
+	defer in.Close()
+	text, err := io.ReadAll(in)
+	check(err)
+	fmt.Printf("%s\n", text)
+	// Output: down the stream
+}
+
+// A worker waits for the first of two messages, and takes back the other receive.
+func ExampleWaitAny() {
+	const work, stop, exactly = 1, 2, ^uint64(0)
+	ctx := context.Background()
+	client, server, closeBoth := twoWorkers(ctx)
+	defer closeBoth()
+
+	onWork, err := server.RecvTagAsync(ctx, work, exactly, make([]byte, 64), nil)
+	check(err)
+	onStop, err := server.RecvTagAsync(ctx, stop, exactly, nil, nil)
+	check(err)
+
+	ep, err := client.Connect(ctx, server.Address())
+	check(err)
+	check(ep.SendTag(ctx, stop, nil))
+
+	first, err := worker.WaitAny(ctx, onWork, onStop)
+	check(err)
+	check(onWork.Cancel())
+	fmt.Println(first, errors.Is(onWork.Wait(ctx), context.Canceled))
+	// Output: 1 true
 }

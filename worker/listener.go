@@ -14,7 +14,8 @@ import (
 // SECRET or SECRET_FILE setting.
 type Listener engine.Listener
 
-// Listen listens at an address such as ":7400" or "127.0.0.1:0".
+// Listen takes [Worker.Dial] calls at an address such as ":7400" or
+// "127.0.0.1:0". Without a secret it is status.ErrInvalid.
 func (w *Worker) Listen(ctx context.Context, address string) (*Listener, error) {
 	var l *engine.Listener
 	err := call(ctx, w.inner(), "listen", func() (err error) {

@@ -25,8 +25,9 @@ func (w *Worker) Allocate(size int, opts ...RegionOption) (*Region, error) {
 	})
 }
 
-// Register makes a region of buf. Peers on this host map it if it lies in a
-// memory.Segment and is not read-only.
+// Register makes a region of buf, and uses it until Close. Peers on this host
+// map it if it lies in a [github.com/oriel-hpc/oriel/ucs/memory.Segment] and
+// is not read-only.
 func (w *Worker) Register(buf []byte, opts ...RegionOption) (*Region, error) {
 	return w.newRegion("register region", opts, func(o regionOptions) (*engine.Region, error) {
 		return w.inner().Register(buf, o)

@@ -9,7 +9,7 @@ import (
 )
 
 // OpenStream opens a stream of bytes to the peer's [Worker.StreamListener]. It
-// waits for the peer to have had one, but not for its Accept. Ctx bounds only
+// waits until the peer has called that, but not for its Accept. Ctx bounds only
 // that wait. Like the stream, OpenStream may be used from any goroutines at
 // once in every mode, so it can be an HTTP or gRPC client's dialer.
 //

@@ -1,8 +1,3 @@
-// Package worker is communication without a job: workers, the endpoints that
-// connect them, regions of memory that they open to each other, and requests.
-//
-// Offsets and lengths count bytes. Every worker makes progress in the
-// background, so a peer's operations finish whatever its own program is doing.
 package worker
 
 import (
@@ -34,7 +29,7 @@ func WithFailureHandler(h func(ctx context.Context, e *Endpoint, err error)) Opt
 	}
 }
 
-// A ConnectOption configures one connection.
+// A ConnectOption configures one [Worker.Connect] or [Worker.Dial].
 type ConnectOption func(*connectOptions)
 
 type connectOptions struct {
@@ -44,7 +39,8 @@ type connectOptions struct {
 
 func (w *Worker) inner() *engine.Worker { return (*engine.Worker)(w) }
 
-// Mode follows from the threading level of the worker's context.
+// Mode says which goroutines may call the worker. It follows from the thread
+// level of the worker's context.
 func (w *Worker) Mode() threadmode.Mode {
 	if !made(w.inner()) {
 		return 0
@@ -52,8 +48,9 @@ func (w *Worker) Mode() threadmode.Mode {
 	return w.inner().Context().Level().Mode()
 }
 
-// Address lets another worker connect. Where no SECRET is set and there is no
-// job, it carries a secret that the worker drew, and is as private as a password.
+// Address is what another worker passes to [Worker.Connect]. Where no SECRET is
+// set and there is no job, it carries a secret that the worker drew, and is as
+// private as a password.
 //
 // The worker starts to listen when Address is first called.
 func (w *Worker) Address() []byte {
@@ -69,7 +66,7 @@ func (w *Worker) Address() []byte {
 
 // Connect reaches the worker at address over the best transport that works.
 // Two workers have one connection, whichever of them asked for it, so a second
-// Connect returns the same endpoint.
+// Connect returns the same endpoint. [WithGreeting] is status.ErrInvalid here.
 func (w *Worker) Connect(ctx context.Context, address []byte, opts ...ConnectOption) (*Endpoint, error) {
 	var e *engine.Endpoint
 	err := call(ctx, w.inner(), "connect", func() (err error) {
@@ -93,7 +90,8 @@ func (w *Worker) Flush(ctx context.Context) error {
 var errOwned = fault.Invalid("it belongs to a communicator: close that instead")
 
 // Close delivers what has been sent, and closes the worker's endpoints and
-// regions. It releases them even if ctx ends, and may be called again.
+// regions. It releases them even if ctx ends, and may be called again. The
+// worker of a communicator is not the caller's to close: that is status.ErrInvalid.
 func (w *Worker) Close(ctx context.Context) error {
 	return call(ctx, w.inner(), "close worker", func() error {
 		if w.inner().InJob() {

@@ -111,7 +111,7 @@ func Alltoall[T any](ctx context.Context, c *Comm, dst, src []T) error {
 
 // AlltoallUneven is [Alltoall] of srcCounts[rank] elements to each rank and
 // dstCounts[rank] from it, with no gaps between the parts. If two ranks disagree
-// on what passes between them, all get status.ErrMismatch. Dst may be src itself
+// on what passes between them, all get [status.ErrMismatch]. Dst may be src itself
 // if dstCounts equals srcCounts.
 func AlltoallUneven[T any](ctx context.Context, c *Comm, dst []T, dstCounts []int, src []T, srcCounts []int) error {
 	return c.collective(ctx, group.AlltoallUneven, func() error {

@@ -1,17 +1,3 @@
-// Package comm is a parallel job: ranks, and the messages and collectives among them.
-//
-// A program calls [Init] once, under a launcher such as oriel run, and
-// [Comm.Close] when it is done. Tests use [RunLocal] instead.
-//
-// Messages and collectives carry slices of any type that holds no pointer.
-//
-// All ranks of a communicator must make the same collective calls in the same
-// order. Each call first compares them, so none returns before all ranks have
-// entered it. If they differ in kind, element type, length, operation or root,
-// every rank gets status.ErrMismatch and no data, and one rank's bad argument
-// likewise fails the call on all. The communicator stays usable, unless one of
-// the calls was Close. A collective that its context ends leaves the ranks out
-// of step, so the later ones on that communicator fail too.
 package comm
 
 import (
@@ -25,9 +11,12 @@ import (
 // AnySource and AnyTag match every rank and every tag.
 const AnySource, AnyTag = -1, -1
 
-// Comm is a group of ranks. It owns its worker and endpoints: closing those is
-// status.ErrInvalid. So are blocking collectives that overlap on one Comm, at
-// every level; making a window is one.
+// A Comm is a communicator: a group of ranks. It owns its worker and endpoints,
+// so closing those is [status.ErrInvalid].
+//
+// Making a window counts as a collective. Two blocking collectives may not
+// overlap on one Comm at any thread level, and the second is [status.ErrInvalid]:
+// give each goroutine a [Comm.Dup].
 type Comm group.Group
 
 func (c *Comm) group() *group.Group { return (*group.Group)(c) }
@@ -89,7 +78,7 @@ func (c *Comm) Abort(cause error) {
 
 // Close is collective, and waits for the other ranks. Until all have called it
 // they can still receive what this one has sent; sends and receives that are
-// pending after that fail with status.ErrClosed.
+// pending after that fail with [status.ErrClosed].
 //
 // Closing the communicator from [Init] releases the job's connections, and all
 // communicators and windows that remain. Closing any other releases that one

@@ -16,8 +16,8 @@ import (
 const maxLocal = 1024
 
 // RunLocal runs a job of n ranks inside this process, over the real
-// transports: for users' tests. Each rank belongs to the goroutine that runs
-// its function, and is closed when that returns.
+// transports, as a test needs. It calls rank once for each, on a goroutine of its
+// own, and closes the Comm when that returns. More than 1024 is [status.ErrLimit].
 //
 // A rank that returns an error aborts the job, so that the others do not wait
 // for it. RunLocal returns the first error, when all ranks have ended.

@@ -77,9 +77,9 @@ func SendAsync[T any](ctx context.Context, c *Comm, to, tag int, src []T) (worke
 // Recv takes the first message on c from a rank or [AnySource], with a tag or
 // [AnyTag]. If ctx ends first, it has consumed none.
 //
-// A message larger than dst fills it, and the error is status.ErrTruncated. One
-// that is no whole number of elements is status.ErrMismatch. Either is consumed.
-// A receive from AnySource gives up with status.ErrPeerFailed only when all the
+// A message larger than dst fills it, and the error is [status.ErrTruncated]. One
+// that is no whole number of elements is [status.ErrMismatch]. Either is consumed.
+// A receive from AnySource gives up with [status.ErrPeerFailed] only when all the
 // other ranks have failed.
 func Recv[T any](ctx context.Context, c *Comm, from, tag int, dst []T) (Status, error) {
 	return receive(ctx, c, "receive", engine.Take, from, tag, dst)

@@ -8,7 +8,7 @@ import (
 
 // Split makes a communicator of the ranks that pass the same color, ordered by
 // key and then by their rank in c. It is collective, and returns nil for a
-// negative color.
+// negative color. A nil Comm has no ranks, and its calls are [status.ErrInvalid].
 //
 // The result has its own tags and its own order of collectives, which may run
 // at the same time as c's. Closing it leaves c usable.
@@ -22,7 +22,8 @@ func (c *Comm) Dup(ctx context.Context) (*Comm, error) {
 }
 
 // SplitShared is a [Comm.Split] into the sets of ranks that can map one
-// another's memory, so that rma.AllocateShared works on the result.
+// another's memory, so that [github.com/oriel-hpc/oriel/ucp/rma.AllocateShared]
+// works on the result.
 func (c *Comm) SplitShared(ctx context.Context, key int) (*Comm, error) {
 	return c.derive(ctx, group.SplitShared, func() (*group.Group, error) { return c.group().SplitShared(ctx, key) })
 }

@@ -67,12 +67,12 @@ func (w *Window[T]) GetAccumulate(ctx context.Context, target, offset int, old, 
 	return w.base().do(ctx, getAccumulate, target, a, bytesOf(old), operand)
 }
 
-// AccumulateAsync starts an Accumulate. The request is done when src may be reused.
+// AccumulateAsync starts an [Window.Accumulate]. The request is done when src may be reused.
 func (w *Window[T]) AccumulateAsync(ctx context.Context, target, offset int, src []T, op reduce.Op) (worker.Request, error) {
 	return w.base().start(ctx, "accumulate", target, access{wire.Accumulate, offset, op}, nil, bytesOf(src))
 }
 
-// GetAccumulateAsync starts a GetAccumulate. The request is done when old holds the result.
+// GetAccumulateAsync starts a [Window.GetAccumulate]. The request is done when old holds the result.
 func (w *Window[T]) GetAccumulateAsync(ctx context.Context, target, offset int, old, src []T, op reduce.Op) (worker.Request, error) {
 	a, operand, err := w.base().fetching(ctx, offset, bytesOf(old), bytesOf(src), op)
 	if err != nil {
@@ -81,7 +81,7 @@ func (w *Window[T]) GetAccumulateAsync(ctx context.Context, target, offset int, 
 	return w.base().start(ctx, getAccumulate, target, a, bytesOf(old), operand)
 }
 
-// FetchAndOpAsync starts a FetchAndOp. The request is done when old holds the result.
+// FetchAndOpAsync starts a [Window.FetchAndOp]. The request is done when old holds the result.
 func (w *Window[T]) FetchAndOpAsync(ctx context.Context, target, offset int, old *T, v T, op reduce.Op) (worker.Request, error) {
 	const name = "fetch and op"
 	if old == nil {
@@ -93,7 +93,7 @@ func (w *Window[T]) FetchAndOpAsync(ctx context.Context, target, offset int, old
 	return w.base().start(ctx, name, target, access{wire.Fetch, offset, op}, bytesAt(old), bytesAt(&v))
 }
 
-// CompareAndSwapAsync starts a CompareAndSwap. The request is done when old holds the result.
+// CompareAndSwapAsync starts a [Window.CompareAndSwap]. The request is done when old holds the result.
 func (w *Window[T]) CompareAndSwapAsync(ctx context.Context, target, offset int, old *T, expect, v T) (worker.Request, error) {
 	const name = compareAndSwap
 	if old == nil {

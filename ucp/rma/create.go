@@ -45,7 +45,8 @@ func Allocate[T any](ctx context.Context, c *comm.Comm, n int, opts ...Option) (
 }
 
 // Create makes a window over buf, which the window uses until Free. Ranks on
-// one host map it if it lies in a memory.Segment. It is collective.
+// one host map it if it lies in a [github.com/oriel-hpc/oriel/ucs/memory.Segment].
+// It is collective.
 func Create[T any](ctx context.Context, c *comm.Comm, buf []T, opts ...Option) (*Window[T], error) {
 	return create[T](ctx, c, group.CreateWindow, opts, func(b *builder) (*engine.Region, error) {
 		return b.parent.Worker().Register(bytesOf(buf), b.options)

@@ -34,7 +34,7 @@ func (w *Window[T]) Attach(buf []T) (offset int, err error) {
 }
 
 // Detach removes the memory that Attach put at offset. Once it returns, no rank
-// touches that memory, and an access to its offsets is status.ErrOutOfRange.
+// touches that memory, and an access to its offsets is [status.ErrOutOfRange].
 func (w *Window[T]) Detach(offset int) error {
 	return w.base().callDynamic("detach", func() error {
 		if offset < 0 || !w.region.Detach(layout.MulAdd(offset, int(w.size), 0)) {

@@ -13,14 +13,16 @@ import (
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
-// Post opens this rank's memory to some origins, whose Start waits for it. A
-// rank that is listed twice counts once.
+// Post tells some origins, whose [Window.Start] waits for it, that this rank's
+// memory is ready for them. It begins an epoch that [Window.WaitComplete] ends.
+// A rank that is listed twice counts once.
 func (w *Window[T]) Post(ctx context.Context, origins []int) error {
 	return w.base().post(ctx, origins)
 }
 
 // Start returns when each target has made its matching Post: a target's n-th
-// Post that lists this rank matches this rank's n-th Start that lists it.
+// Post that lists this rank matches this rank's n-th Start that lists it. It
+// begins an epoch that [Window.Complete] ends.
 func (w *Window[T]) Start(ctx context.Context, targets []int) error {
 	return w.base().begin(ctx, targets)
 }

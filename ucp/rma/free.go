@@ -13,10 +13,10 @@ import (
 
 // Free is collective. It flushes, waits until every rank has called it, and
 // releases the window, which it does even if it fails or ctx ends. An operation
-// that races with it either lands or returns status.ErrClosed.
+// that races with it either lands or returns [status.ErrClosed].
 //
-// While the caller holds a lock or has an epoch open, Free is
-// status.ErrInvalid and does nothing.
+// While the caller holds a lock or has yet to end a Post or a Start, Free is
+// [status.ErrInvalid] and does nothing.
 func (w *Window[T]) Free(ctx context.Context) error { return w.base().free(ctx) }
 
 func (w *window) free(ctx context.Context) error {

@@ -15,8 +15,8 @@ type LockKind int
 
 // The kinds of lock.
 const (
-	LockExclusive LockKind = iota + 1
-	LockShared
+	LockExclusive LockKind = iota + 1 // one holder, as for writing
+	LockShared                        // any number of holders, as for reading
 )
 
 // locks records what this rank holds, which Unlock is not told.

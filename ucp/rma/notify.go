@@ -12,8 +12,8 @@ import (
 	"github.com/oriel-hpc/oriel/ucp/comm"
 )
 
-// PutNotify is Put and then Notify. The target sees the data once it sees the
-// count, with no flush and no round trip.
+// PutNotify is Put and then Notify. The target sees the data once its
+// [Window.WaitNotify] returns, with no flush and no round trip.
 func (w *Window[T]) PutNotify(ctx context.Context, target, offset int, src []T) error {
 	return w.base().putNotify(ctx, "put and notify", target, offset, bytesOf(src))
 }

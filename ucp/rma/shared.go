@@ -16,16 +16,16 @@ import (
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
-// AllocateShared is Allocate for ranks that also load and store each other's
+// AllocateShared is [Allocate] for ranks that also load and store each other's
 // elements directly. Their parts form one page-aligned block, in the order of
-// the ranks. It is status.ErrUnavailable unless all ranks can map that block.
+// the ranks. It is [status.ErrUnavailable] unless all ranks can map that block.
 func AllocateShared[T any](ctx context.Context, c *comm.Comm, n int, opts ...Option) (*Window[T], error) {
 	return create[T](ctx, c, group.AllocateSharedWindow, opts, func(b *builder) (*engine.Region, error) {
 		return b.allocateShared(ctx, n)
 	})
 }
 
-// Shared is a target's part of a window from AllocateShared. Like Local, it
+// Shared is a target's part of a window from [AllocateShared]. Like Local, it
 // must not be used after Free.
 func (w *Window[T]) Shared(target int) ([]T, error) {
 	if err := w.base().checkTarget(target); err != nil || w.block == nil {

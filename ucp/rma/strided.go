@@ -66,32 +66,32 @@ func (w *Window[T]) AccumulateIndexed(ctx context.Context, target int, offsets [
 	return w.base().doRows(ctx, "accumulate indexed", target, access{kind: wire.Accumulate, op: op}, indexed(offsets), bytesOf(src))
 }
 
-// PutStridedAsync starts a PutStrided.
+// PutStridedAsync starts a [Window.PutStrided].
 func (w *Window[T]) PutStridedAsync(ctx context.Context, target, offset int, src []T, b Block) (worker.Request, error) {
 	return w.base().startRows(ctx, "put strided", target, access{wire.Put, offset, 0}, rows{block: b}, bytesOf(src))
 }
 
-// GetStridedAsync starts a GetStrided.
+// GetStridedAsync starts a [Window.GetStrided].
 func (w *Window[T]) GetStridedAsync(ctx context.Context, target, offset int, dst []T, b Block) (worker.Request, error) {
 	return w.base().startRows(ctx, "get strided", target, access{wire.Get, offset, 0}, rows{block: b}, bytesOf(dst))
 }
 
-// AccumulateStridedAsync starts an AccumulateStrided.
+// AccumulateStridedAsync starts an [Window.AccumulateStrided].
 func (w *Window[T]) AccumulateStridedAsync(ctx context.Context, target, offset int, src []T, b Block, op reduce.Op) (worker.Request, error) {
 	return w.base().startRows(ctx, "accumulate strided", target, access{wire.Accumulate, offset, op}, rows{block: b}, bytesOf(src))
 }
 
-// PutIndexedAsync starts a PutIndexed. It does not keep offsets.
+// PutIndexedAsync starts a [Window.PutIndexed]. It does not keep offsets.
 func (w *Window[T]) PutIndexedAsync(ctx context.Context, target int, offsets []int, src []T) (worker.Request, error) {
 	return w.base().startRows(ctx, "put indexed", target, access{kind: wire.Put}, indexed(offsets), bytesOf(src))
 }
 
-// GetIndexedAsync starts a GetIndexed. It does not keep offsets.
+// GetIndexedAsync starts a [Window.GetIndexed]. It does not keep offsets.
 func (w *Window[T]) GetIndexedAsync(ctx context.Context, target int, offsets []int, dst []T) (worker.Request, error) {
 	return w.base().startRows(ctx, "get indexed", target, access{kind: wire.Get}, indexed(offsets), bytesOf(dst))
 }
 
-// AccumulateIndexedAsync starts an AccumulateIndexed. It does not keep offsets.
+// AccumulateIndexedAsync starts an [Window.AccumulateIndexed]. It does not keep offsets.
 func (w *Window[T]) AccumulateIndexedAsync(ctx context.Context, target int, offsets []int, src []T, op reduce.Op) (worker.Request, error) {
 	return w.base().startRows(ctx, "accumulate indexed", target, access{kind: wire.Accumulate, op: op}, indexed(offsets), bytesOf(src))
 }

@@ -39,12 +39,12 @@ func (w *Window[T]) Get(ctx context.Context, target, offset int, dst []T) error 
 	return w.get(ctx, target, offset, bytesOf(dst))
 }
 
-// PutAsync starts a Put. The request is done when src may be reused.
+// PutAsync starts a [Window.Put]. The request is done when src may be reused.
 func (w *Window[T]) PutAsync(ctx context.Context, target, offset int, src []T) (worker.Request, error) {
 	return w.base().start(ctx, "put", target, access{wire.Put, offset, 0}, nil, bytesOf(src))
 }
 
-// GetAsync starts a Get. The request is done when dst holds the result.
+// GetAsync starts a [Window.Get]. The request is done when dst holds the result.
 func (w *Window[T]) GetAsync(ctx context.Context, target, offset int, dst []T) (worker.Request, error) {
 	return w.base().start(ctx, "get", target, access{wire.Get, offset, 0}, bytesOf(dst), nil)
 }

@@ -1,18 +1,3 @@
-// Package rma is one-sided communication: windows of memory that every rank
-// reads, writes and updates with no call by the rank that owns it.
-//
-// Offsets and lengths count elements. Operations need no epoch, and
-// synchronisation only orders them:
-//
-//   - Put and Accumulate return when the source may be reused; [Window.Flush]
-//     makes them visible. Get and the fetching operations return with the result.
-//   - One rank's blocking operations on the same memory take effect in Go's
-//     happens-before order. Those on different memory are unordered until a flush.
-//   - Accumulate, the fetching operations and CompareAndSwap are atomic per
-//     element against each other, from any rank. Put, Get and the caller's own
-//     loads and stores are not atomic against them.
-//
-// The same holds on every transport and any mix of them.
 package rma
 
 import (
@@ -25,8 +10,12 @@ import (
 	"github.com/oriel-hpc/oriel/internal/kernel"
 )
 
-// Window is memory that every rank of a Comm exposes to the others. T is any
-// type without pointers; the atomic operations need one that reduce.Apply supports.
+// A Window is memory that every rank of a [comm.Comm] exposes to the others. T is
+// any type without pointers; the atomics need one that [reduce.Apply] supports.
+//
+// Calls on a nil or zero Window are [status.ErrInvalid], except that Put, Get,
+// Accumulate, FetchAndOp, CompareAndSwap, Flush, Lock, TryLock and Unlock spend
+// no time on testing for a nil pointer, and panic.
 type Window[T any] struct{ view }
 
 // A view is a window with an element type. It has no type parameter, so the
@@ -94,7 +83,8 @@ func View[U, T any](w *Window[T]) (*Window[U], error) {
 	return &Window[U]{v.of(w.window)}, nil
 }
 
-// Local is the caller's own part of the window. It must not be used after Free.
+// Local is the caller's own part of the window, which is empty in a dynamic one.
+// It must not be used after Free.
 func (w *Window[T]) Local() []T {
 	if w.base().window == nil || w.freed.Load() {
 		return nil

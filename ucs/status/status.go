@@ -2,6 +2,10 @@
 //
 // Test for a kind of failure with [errors.Is] and a sentinel. Use [errors.As]
 // with [*Error] to learn which rank was at fault.
+//
+// A call whose context ended wraps the context's error instead of a sentinel,
+// and one that broke its thread mode wraps
+// [github.com/oriel-hpc/oriel/ucs/threadmode.ErrViolation].
 package status
 
 import (

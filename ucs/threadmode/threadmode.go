@@ -3,6 +3,10 @@
 // A program gives a [Level] once, to its context, and every worker derives its
 // [Mode] from it. Both are about goroutines and overlapping calls: a goroutine
 // that moves between OS threads breaks neither.
+//
+// The default, [LevelMultiple], allows everything. A program that promises less,
+// with [github.com/oriel-hpc/oriel/ucp.WithThreadLevel], can have the promise
+// checked: see [ErrViolation].
 package threadmode
 
 import (
@@ -23,7 +27,7 @@ type Level int
 // The levels, each allowing all that the one before it does.
 const (
 	LevelSingle     Level = iota + 1 // only the goroutine that made a worker calls it
-	LevelFunneled                    // calls are funneled through one goroutine at a time
+	LevelFunneled                    // MPI's name; it allows what LevelSerialized does
 	LevelSerialized                  // any goroutine calls, one at a time
 	LevelMultiple                    // any goroutines call at once; the default
 )

@@ -1,4 +1,8 @@
 // Package tcp is the transport over TCP sockets, within a host or between hosts.
+//
+// Programs do not import this package, whose constructor takes internal types.
+// They choose transports by the TLS setting: ORIEL_TLS=tcp, or
+// [github.com/oriel-hpc/oriel/ucp.WithSetting].
 package tcp
 
 import (
