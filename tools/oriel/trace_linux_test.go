@@ -287,19 +287,28 @@ func TestTraceCountsOnlyTheJobsRetransmits(t *testing.T) {
 	assert.Equal(t, want, fmt.Sprint(len(readTimeline(t, timeline)["rank 0/tcp"])))
 }
 
-func TestTraceWithoutPrivilegeGivesTheLibrarysReport(t *testing.T) {
-	t.Parallel()
-	// Another user cannot reach the test's own folders.
+// openFolder is one that any user may write in, unlike the test's own.
+func openFolder(t *testing.T) string {
 	dir, err := os.MkdirTemp("", "oriel-user-")
 	require.NoError(t, err)
-	defer func() { assert.NoError(t, os.RemoveAll(dir)) }()
+	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
 	require.NoError(t, os.Chmod(dir, 0o777))
+	return dir
+}
 
-	cmd := orielCommand(t, "trace", "-n", "2", rankPath, "idle")
-	cmd.Dir = dir
-	if os.Getuid() == 0 {
+// unprivilegedTrace runs in dir without eBPF, which is also slow to load.
+func unprivilegedTrace(t *testing.T, dir string, args ...string) *exec.Cmd {
+	cmd := orielCommand(t, append([]string{"trace"}, args...)...)
+	if cmd.Dir = dir; os.Getuid() == 0 {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 	}
+	return cmd
+}
+
+func TestTraceWithoutPrivilegeGivesTheLibrarysReport(t *testing.T) {
+	t.Parallel()
+	dir := openFolder(t)
+	cmd := unprivilegedTrace(t, dir, "-n", "2", rankPath, "idle")
 	got := outcomeOf(t, cmd)
 	t.Log("\n" + got.stderr)
 	assert.Equal(t, 7, got.code)
@@ -321,12 +330,14 @@ func TestTraceRefusesBeforeTheJobRuns(t *testing.T) {
 
 func TestTraceKeepsTheLastTimelineIfNoJobStarts(t *testing.T) {
 	t.Parallel()
-	last, program := filepath.Join(t.TempDir(), "last.json"), filepath.Join(t.TempDir(), "program")
+	dir := openFolder(t)
+	last, program := filepath.Join(dir, "last.json"), filepath.Join(dir, "program")
 	for _, path := range []string{last, program} {
 		require.NoError(t, os.WriteFile(path, []byte("kept"), 0o700))
+		require.NoError(t, os.Chmod(path, 0o777))
 	}
-	assert.Equal(t, 126, outcomeOf(t, orielCommand(t, "trace", "-n", "1", "-o", last, program)).code)
-	got := outcomeOf(t, orielCommand(t, "trace", "-n", "1", "-o", program, program))
+	assert.Equal(t, 126, outcomeOf(t, unprivilegedTrace(t, dir, "-n", "1", "-o", last, program)).code)
+	got := outcomeOf(t, unprivilegedTrace(t, dir, "-n", "1", "-o", program, program))
 	assert.Equal(t, 2, got.code)
 	assert.Contains(t, got.stderr, "would replace PROGRAM")
 	for _, path := range []string{last, program} {
@@ -336,8 +347,9 @@ func TestTraceKeepsTheLastTimelineIfNoJobStarts(t *testing.T) {
 
 func TestTraceLetsARankEndWhileTheLauncherIsStopped(t *testing.T) {
 	t.Parallel()
-	timeline := filepath.Join(t.TempDir(), "timeline.json")
-	j := startLive(t, orielCommand(t, "trace", "-n", "1", "--grace=1m", "-o", timeline, rankPath, "flood"))
+	dir := openFolder(t)
+	timeline := filepath.Join(dir, "timeline.json")
+	j := startLive(t, unprivilegedTrace(t, dir, "-n", "1", "--grace=1m", "-o", timeline, rankPath, "flood"))
 	rank := j.pids(1)[0]
 	j.signal(syscall.SIGSTOP)
 	awaitState(t, 'T', j.cmd.Process.Pid)
