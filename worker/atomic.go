@@ -111,10 +111,7 @@ func swapMapped[T Word](r *RemoteRegion, offset int, expect, v T) (old T, ok boo
 func atomically[T Word](ctx context.Context, r *RemoteRegion, name string, t wire.Type, offset int, op reduce.Op, old, src []T) error {
 	kind, size := kernel.KindOf[T](), int(unsafe.Sizeof(T(0)))
 	err := kernel.Check(int(op), kind, kind.String())
-	switch {
-	case r == nil:
-		err = fault.Invalid("the region is nil")
-	case offset%size != 0:
+	if offset%size != 0 {
 		err = fault.Invalid("offset %d is not a multiple of the word's %d bytes", offset, size)
 	}
 	if err != nil {

@@ -31,8 +31,15 @@ func (e *Endpoint) Unpack(ctx context.Context, key []byte) (*RemoteRegion, error
 
 func (r *RemoteRegion) inner() *engine.Remote { return (*engine.Remote)(r) }
 
+func (r *RemoteRegion) worker() *engine.Worker {
+	if r == nil {
+		return nil
+	}
+	return (*Endpoint)(r.inner().Endpoint()).worker()
+}
+
 func (r *RemoteRegion) do(ctx context.Context, op string, a engine.Access, dst, src []byte) error {
-	return call(ctx, r.inner().Endpoint().Worker(), op, func() error { return r.inner().Do(ctx, a, dst, src) })
+	return call(ctx, r.worker(), op, func() error { return r.inner().Do(ctx, a, dst, src) })
 }
 
 // Put writes src at offset, and returns when src may be reused.
@@ -67,21 +74,31 @@ func (r *RemoteRegion) GetAsync(ctx context.Context, offset int, dst []byte) (Re
 }
 
 func (r *RemoteRegion) start(ctx context.Context, op string, a engine.Access, dst, src []byte) (Request, error) {
-	return start(ctx, r.inner().Endpoint().Worker(), op, func() (engine.Request, error) { return r.inner().Start(ctx, a, dst, src) })
+	return start(ctx, r.worker(), op, func() (engine.Request, error) { return r.inner().Start(ctx, a, dst, src) })
 }
 
 // Len is the region's size.
-func (r *RemoteRegion) Len() int { return r.inner().Len() }
+func (r *RemoteRegion) Len() int {
+	if r == nil {
+		return 0
+	}
+	return r.inner().Len()
+}
 
 // Bytes is the region's own memory where that is mapped, and otherwise nil. It
 // must not be used after Close or once the endpoint has ended. A store into a
 // read-only region does not reach its owner, and spoils this side's view of that page.
-func (r *RemoteRegion) Bytes() []byte { return r.inner().Bytes() }
+func (r *RemoteRegion) Bytes() []byte {
+	if r == nil {
+		return nil
+	}
+	return r.inner().Bytes()
+}
 
 // Close gives up the handle, which otherwise lasts as long as the endpoint. It
 // does not flush, and may be called again.
 func (r *RemoteRegion) Close() error {
-	return call(context.Background(), r.inner().Endpoint().Worker(), "close region", func() error {
+	return call(context.Background(), r.worker(), "close region", func() error {
 		r.inner().Close()
 		return nil
 	})

@@ -4,7 +4,6 @@ package misuse
 import (
 	"context"
 	"reflect"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -47,12 +46,9 @@ func callBlindly(t *testing.T, name string, f reflect.Value) {
 }
 
 // refusesAll tries every method of a nil and of a zero H, so that a new method is covered too.
-func refusesAll[H any](t *testing.T, exceptOnNil ...string) {
+func refusesAll[H any](t *testing.T) {
 	for state, handle := range map[string]*H{"nil": nil, "zero": new(H)} {
 		for method, f := range reflect.ValueOf(handle).Methods() {
-			if handle == nil && slices.Contains(exceptOnNil, method.Name) {
-				continue
-			}
 			callBlindly(t, state+" "+reflect.TypeFor[H]().Name()+"."+method.Name, f)
 		}
 	}
@@ -66,8 +62,8 @@ func TestMethodsOfUnmadeHandles(t *testing.T) {
 	refusesAll[worker.Region](t)
 	refusesAll[worker.Listener](t)
 	refusesAll[worker.ConnectRequest](t)
-	// The mapped fast paths read the window before they test anything.
-	refusesAll[rma.Window[int64]](t, "Put", "Get", "Accumulate", "FetchAndOp", "CompareAndSwap", "Flush", "Lock", "TryLock", "Unlock")
+	refusesAll[worker.RemoteRegion](t)
+	refusesAll[rma.Window[int64]](t)
 }
 
 func TestFunctionsOfUnmadeHandles(t *testing.T) {

@@ -18,33 +18,36 @@ import (
 // Accumulate combines src into the target's elements at offset, each
 // atomically. It returns when src may be reused.
 func (w *Window[T]) Accumulate(ctx context.Context, target, offset int, src []T, op reduce.Op) error {
-	if len(src) == 1 && op == reduce.Sum && w.addsWords {
-		if _, ok := w.fetchAdd(target, offset, *asWord(&src[0])); ok {
+	base := viewOf(w).orNone()
+	if len(src) == 1 && op == reduce.Sum && base.addsWords {
+		if _, ok := base.fetchAdd(target, offset, *asWord(&src[0])); ok {
 			return nil
 		}
 	}
-	return w.accumulate(ctx, target, offset, bytesOf(src), op)
+	return base.accumulate(ctx, target, offset, bytesOf(src), op)
 }
 
 // FetchAndOp combines v into one element atomically, and returns what it was
 // before. With [reduce.NoOp] it is an atomic load, which fails once ctx has
 // ended, so that a loop that polls with it ends too.
 func (w *Window[T]) FetchAndOp(ctx context.Context, target, offset int, v T, op reduce.Op) (old T, err error) {
-	if op == reduce.Sum && w.addsWords {
-		if was, ok := w.fetchAdd(target, offset, *asWord(&v)); ok {
+	base := viewOf(w).orNone()
+	if op == reduce.Sum && base.addsWords {
+		if was, ok := base.fetchAdd(target, offset, *asWord(&v)); ok {
 			*asWord(&old) = was
 			return old, nil
 		}
 	}
-	err = w.fetchAndOp(ctx, target, offset, bytesAt(&old), bytesAt(&v), op)
+	err = base.fetchAndOp(ctx, target, offset, bytesAt(&old), bytesAt(&v), op)
 	return old, err
 }
 
 // CompareAndSwap stores v if the element has the same bits as expect, and
 // returns what it was before. One that does not store fails once ctx has ended.
 func (w *Window[T]) CompareAndSwap(ctx context.Context, target, offset int, expect, v T) (old T, err error) {
-	if unsafe.Sizeof(v) == 8 && w.fastKind != kernel.Invalid {
-		if was, ok := w.swapWord(target, offset, *asWord(&expect), *asWord(&v)); ok {
+	base := viewOf(w).orNone()
+	if unsafe.Sizeof(v) == 8 && base.fastKind != kernel.Invalid {
+		if was, ok := base.swapWord(target, offset, *asWord(&expect), *asWord(&v)); ok {
 			if *asWord(&old) = was; was == *asWord(&expect) {
 				return old, nil
 			}
@@ -52,7 +55,7 @@ func (w *Window[T]) CompareAndSwap(ctx context.Context, target, offset int, expe
 		}
 	}
 	pair := [2]T{expect, v}
-	err = w.compareAndSwap(ctx, target, offset, bytesAt(&old), bytesAt(&pair))
+	err = base.compareAndSwap(ctx, target, offset, bytesAt(&old), bytesAt(&pair))
 	return old, err
 }
 

@@ -32,19 +32,21 @@ const heldExclusive = math.MaxUint64
 // caller whose ctx ends leaves no trace. It excludes only other holders, not
 // operations that are issued without it.
 func (w *Window[T]) Lock(ctx context.Context, target int, kind LockKind) error {
-	_, err := w.lock(ctx, target, kind, false)
+	_, err := viewOf(w).lock(ctx, target, kind, false)
 	return err
 }
 
 // Unlock flushes the target and leaves its lock, which passes on only after
 // the writes have landed. Any goroutine may call it. It leaves the lock even if
 // ctx ends.
-func (w *Window[T]) Unlock(ctx context.Context, target int) error { return w.unlock(ctx, target) }
+func (w *Window[T]) Unlock(ctx context.Context, target int) error {
+	return viewOf(w).unlock(ctx, target)
+}
 
 // TryLock is Lock that reports false rather than wait for a holder or a queue.
 // It may still wait for the target's answer.
 func (w *Window[T]) TryLock(ctx context.Context, target int, kind LockKind) (bool, error) {
-	return w.lock(ctx, target, kind, true)
+	return viewOf(w).lock(ctx, target, kind, true)
 }
 
 // LockAll takes every target's shared lock, in ascending order. If it fails, it holds none.
@@ -96,6 +98,7 @@ func (w *window) unlockAll(ctx context.Context) error {
 }
 
 func (v *view) lock(ctx context.Context, target int, kind LockKind, try bool) (ok bool, err error) {
+	v = v.orNone()
 	if r := v.remote(target); r != nil && (kind == LockExclusive || kind == LockShared) && r.LockMapped(kind == LockExclusive, v.rank) {
 		v.noteHold(target, kind)
 		return true, nil
@@ -133,6 +136,7 @@ func (w *window) lockSlowly(ctx context.Context, target int, kind LockKind, try 
 }
 
 func (v *view) unlock(ctx context.Context, target int) error {
+	v = v.orNone()
 	if r := v.remote(target); r != nil && r.Direct() != 0 {
 		if held := take(&v.held[target]); held != 0 {
 			if r.Unlock(held == heldExclusive, v.rank); r.Direct() != 0 {

@@ -10,7 +10,7 @@ import (
 // Flush returns once every operation issued to the target before the call, by
 // any goroutine, is visible to everyone. A write that failed after its call
 // returned fails every flush that covers it.
-func (w *Window[T]) Flush(ctx context.Context, target int) error { return w.flush(ctx, target) }
+func (w *Window[T]) Flush(ctx context.Context, target int) error { return viewOf(w).flush(ctx, target) }
 
 // FlushAll is Flush for every target at once.
 func (w *Window[T]) FlushAll(ctx context.Context) error {
@@ -27,6 +27,7 @@ func (w *Window[T]) FlushAll(ctx context.Context) error {
 func (w *Window[T]) Fence(ctx context.Context) error { return w.base().fence(ctx) }
 
 func (v *view) flush(ctx context.Context, target int) error {
+	v = v.orNone()
 	if r := v.remote(target); r != nil && r.Direct() != 0 {
 		engine.Order()
 		return nil

@@ -16,27 +16,29 @@ import (
 
 // Put writes src at an offset of the target, and returns when src may be reused.
 func (w *Window[T]) Put(ctx context.Context, target, offset int, src []T) error {
+	v := viewOf(w).orNone()
 	// A single word is worth a path with no call in it, which keeps all in registers.
-	if r := w.remote(target); r != nil && len(bytesOf(src)) == 8 {
-		if at, ok := w.mapped(r, offset, 8); ok {
+	if r := v.remote(target); r != nil && len(bytesOf(src)) == 8 {
+		if at, ok := v.mapped(r, offset, 8); ok {
 			if *wordAt(r.Base(), at) = *word(bytesOf(src)); r.Direct() != 0 {
 				return nil
 			}
 		}
 	}
-	return w.put(ctx, target, offset, bytesOf(src))
+	return v.put(ctx, target, offset, bytesOf(src))
 }
 
 // Get reads len(dst) elements at an offset of the target.
 func (w *Window[T]) Get(ctx context.Context, target, offset int, dst []T) error {
-	if r := w.remote(target); r != nil && len(bytesOf(dst)) == 8 {
-		if at, ok := w.mapped(r, offset, 8); ok {
+	v := viewOf(w).orNone()
+	if r := v.remote(target); r != nil && len(bytesOf(dst)) == 8 {
+		if at, ok := v.mapped(r, offset, 8); ok {
 			if *word(bytesOf(dst)) = *wordAt(r.Base(), at); r.Direct() != 0 {
 				return nil
 			}
 		}
 	}
-	return w.get(ctx, target, offset, bytesOf(dst))
+	return v.get(ctx, target, offset, bytesOf(dst))
 }
 
 // PutAsync starts a [Window.Put]. The request is done when src may be reused.

@@ -49,3 +49,7 @@ func asWord[T any](p *T) *uint64 { return (*uint64)(unsafe.Pointer(p)) }
 
 // wordAt is eight mapped bytes whose range the caller has checked.
 func wordAt(base unsafe.Pointer, at uint) *uint64 { return (*uint64)(unsafe.Add(base, at)) }
+
+// viewOf is &w.view, but nil for a nil w, and cheap enough to leave its callers
+// inlined. It is sound because the view is all that a Window holds.
+func viewOf[T any](w *Window[T]) *view { return (*view)(unsafe.Pointer(w)) }

@@ -12,10 +12,6 @@ import (
 
 // A Window is memory that every rank of a [comm.Comm] exposes to the others. T is
 // any type without pointers; the atomics need one that [reduce.Apply] supports.
-//
-// Calls on a nil or zero Window are [status.ErrInvalid], except that Put, Get,
-// Accumulate, FetchAndOp, CompareAndSwap, Flush, Lock, TryLock and Unlock spend
-// no time on testing for a nil pointer, and panic.
 type Window[T any] struct{ view }
 
 // A view is a window with an element type. It has no type parameter, so the
@@ -34,13 +30,20 @@ type view struct {
 // noView stands for a nil or zero Window. It has no window, so every call refuses it.
 var noView = view{size: 1}
 
-// base is w's view, which is safe to call if w is nil or zero. The mapped fast
-// paths do without it: they find no remote in a zero Window, and fault on a nil one.
+// base is w's view, which is safe to call if w is nil or zero.
 func (w *Window[T]) base() *view {
 	if w == nil || w.window == nil {
 		return &noView
 	}
 	return &w.view
+}
+
+// orNone is base for the fast paths, which find no remote in a zero view.
+func (v *view) orNone() *view {
+	if v == nil {
+		return &noView
+	}
+	return v
 }
 
 // elementOf describes T, for a view of some window.
