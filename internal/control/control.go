@@ -30,7 +30,7 @@ type header struct {
 	_        [cpu.CacheLine - 8]byte
 	lock     atomic.Uint64
 	_        [cpu.CacheLine - 8]byte
-	stripes  [stripeCount]Stripe
+	stripes  [StripeCount]Stripe
 }
 
 type member struct {

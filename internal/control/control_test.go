@@ -185,11 +185,11 @@ func TestSpanIsWhatOneStripeGuards(t *testing.T) {
 func TestFreeStripesFreesOneHolder(t *testing.T) {
 	const dead, alive, next = 1, 2, 3
 	owner, peer := views(0)
-	for i := range stripeCount {
+	for i := range StripeCount {
 		require.True(t, peer.Stripe(i*StripeSpan).TryLock(uint32(dead+i%2)))
 	}
 	owner.FreeStripes(dead)
-	for i := range stripeCount {
+	for i := range StripeCount {
 		assert.Equal(t, dead+i%2 != alive, peer.Stripe(i*StripeSpan).Spin(next), "stripe %d", i)
 	}
 }

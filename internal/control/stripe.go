@@ -12,7 +12,8 @@ const (
 	// multiple of every element's size, so an aligned element has one stripe.
 	StripeSpan = 16 << 10
 
-	stripeCount = 61 // prime, so that power-of-two strides use them all
+	// StripeCount is prime, so that power-of-two strides use them all.
+	StripeCount = 61
 )
 
 // A Stripe is the lock that every atomic operation holds on the memory that it
@@ -24,9 +25,10 @@ type Stripe struct {
 }
 
 // Stripe returns the lock for the byte at offset.
-func (b *Block) Stripe(offset int) *Stripe {
-	return &b.stripes[uint32(uint(offset)/StripeSpan)%stripeCount]
-}
+func (b *Block) Stripe(offset int) *Stripe { return &b.stripes[StripeIndex(offset)] }
+
+// StripeIndex numbers the stripe of the byte at offset.
+func StripeIndex(offset int) uint32 { return uint32(uint(offset)/StripeSpan) % StripeCount }
 
 // SpanAt is how many of n bytes at offset the first one's stripe guards.
 func SpanAt(offset, n int) int { return min(n, StripeSpan-offset%StripeSpan) }

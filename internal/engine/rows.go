@@ -75,6 +75,9 @@ func (r *Remote) doRowsAtOnce(ctx context.Context, a Access, shape *layout.Shape
 
 func (r *Remote) doRowsMapped(ctx context.Context, a Access, shape *layout.Shape, offsets []int, buf []byte) error {
 	base, rows := a.Offset, shape.Rows
+	if len(offsets) > 0 && a.Type == wire.Accumulate && shape.Len == a.Kind.Size() {
+		return r.accumulateScattered(ctx, a, offsets, buf)
+	}
 	for done, total := 0, shape.Bytes(); done < total; {
 		run := shape.Next(offsets, done)
 		done += run.Bytes()
@@ -104,19 +107,6 @@ func (r *Remote) doRowsMapped(ctx context.Context, a Access, shape *layout.Shape
 		}
 	}
 	return nil
-}
-
-// warm brings count scattered rows into the cache, with their misses overlapped.
-// Otherwise each row's stripe, a locked instruction, has them miss one at a time.
-// Its reads race harmlessly: the result exists only to keep them in the program.
-//
-//go:norace
-//go:noinline
-func warm(mem []byte, count int, offset func(row int) int) (unused byte) {
-	for i := range count {
-		unused ^= mem[offset(i)]
-	}
-	return unused
 }
 
 // emitRows packs o's next run into the outbox, if there is credit for it.
