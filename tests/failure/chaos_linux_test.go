@@ -45,7 +45,7 @@ func TestChaos(t *testing.T) {
 }
 
 // peerTimeout is short enough to wait out, and long enough for a loaded machine.
-const peerTimeout = "1s"
+const peerTimeout = 3 * time.Second
 
 func (p plan) strike() {
 	time.Sleep(p.Delay)
@@ -59,7 +59,11 @@ func (p plan) beRank(ctx context.Context) error {
 	if rank == p.Victim && p.Phase == "init" {
 		go p.strike()
 	}
-	c, err := comm.Init(ctx, append(p.Transport.Options(rank), ucp.WithSetting("PEER_TIMEOUT", peerTimeout))...)
+	options := p.Transport.Options(rank)
+	if p.Signal == syscall.SIGSTOP { // a death must be learned with no timeout
+		options = append(options, ucp.WithSetting("PEER_TIMEOUT", peerTimeout.String()))
+	}
+	c, err := comm.Init(ctx, options...)
 	if err != nil {
 		return blames(err, p.Victim)
 	}

@@ -27,7 +27,7 @@ const planVariable = "FAILURE_TEST_PLAN"
 func TestMain(m *testing.M) {
 	encoded := os.Getenv(planVariable)
 	if encoded == "" {
-		_ = flag.Set("test.parallel", "4") // these tests mostly wait; the command line still wins
+		_ = flag.Set("test.parallel", "6") // these tests mostly wait; the command line still wins
 		jobtest.Main(m)
 		return
 	}

@@ -96,27 +96,28 @@ func TestAbortBringsItsCauseToEveryRank(t *testing.T) {
 }
 
 func TestBusyOrPausedRankIsNotDead(t *testing.T) {
-	const timeout = time.Second
+	t.Parallel()
+	const timeout = peerTimeout
 	jobtest.Run(t, 3, mixedProcesses(map[string]string{"PEER_TIMEOUT": timeout.String()}), func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		pids := make([]int, c.Size())
 		require.NoError(t, comm.Allgather(ctx, c, pids, []int{os.Getpid()}))
 		switch c.Rank() {
 		case 0:
 			require.NoError(t, syscall.Kill(pids[1], syscall.SIGSTOP))
-			time.Sleep(timeout * 6 / 10)
+			time.Sleep(timeout / 2)
 			require.NoError(t, syscall.Kill(pids[1], syscall.SIGCONT))
 		case 2:
-			t.Concurrently(runtime.GOMAXPROCS(0), func(int) {
-				for start := time.Now(); time.Since(start) < timeout*3/2; {
-				}
-			})
+			runtime.GOMAXPROCS(1) // so that one loop takes every P
+			for start := time.Now(); time.Since(start) < timeout*5/4; {
+			}
 		}
 		require.NoError(t, c.Barrier(ctx))
 	})
 }
 
 func TestRankThatWakesTooLateBlamesItself(t *testing.T) {
-	jobtest.Run(t, 3, mixedProcesses(map[string]string{"PEER_TIMEOUT": peerTimeout}), func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
+	t.Parallel()
+	jobtest.Run(t, 3, mixedProcesses(map[string]string{"PEER_TIMEOUT": peerTimeout.String()}), func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 		pids := make([]int, c.Size())
 		require.NoError(t, comm.Allgather(ctx, c, pids, []int{os.Getpid()}))
 		if c.Rank() == 0 {

@@ -21,10 +21,11 @@ import (
 )
 
 func TestStrangersAreDroppedAndClientsStillServed(t *testing.T) {
+	t.Parallel()
 	const secret = "open sesame"
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 	defer cancel()
-	u, err := ucp.NewContext(append(jobtest.TCP.Options(0), ucp.WithSetting("SECRET", secret), ucp.WithSetting("PEER_TIMEOUT", "1s"))...)
+	u, err := ucp.NewContext(append(jobtest.TCP.Options(0), ucp.WithSetting("SECRET", secret), ucp.WithSetting("PEER_TIMEOUT", peerTimeout.String()))...)
 	require.NoError(t, err)
 	defer func() { require.NoError(t, u.Close(ctx)) }()
 	newWorker := func() *worker.Worker {
