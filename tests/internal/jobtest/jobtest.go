@@ -14,7 +14,8 @@
 // it has rdma, a test that names TCP also runs on RDMA, and one that names Mix on
 // RDMAMix. A test that names RDMA or RDMAMix runs there whatever the list says.
 //
-// -short is for slow ranks, under the race detector or an emulator. A test that
+// -short is for slow ranks: those under an emulator, and those under the race
+// detector, where it is the default and -short=false turns it off. A test that
 // names no placement then runs in one: InProcess for the detector, else Processes.
 // Processes run on Mix alone if it is selected and fits, and the test names no transport.
 //
@@ -26,6 +27,7 @@ package jobtest
 import (
 	"cmp"
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -97,6 +99,9 @@ var inMain bool
 // goroutines behind.
 func Main(m *testing.M) {
 	inMain = true
+	if race.Enabled {
+		_ = flag.Set("test.short", "true") // the command line still wins
+	}
 	if name := os.Getenv(caseVariable); name != "" {
 		m.Run()
 		fmt.Fprintf(os.Stderr, "jobtest: the rank never reached %s\n", name)
