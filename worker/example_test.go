@@ -103,7 +103,7 @@ func ExampleWorker_Listen() {
 	client, server, closeBoth := twoWorkers(ctx)
 	defer closeBoth()
 
-	region, err := server.Register([]byte("the server's data"), worker.ReadOnly())
+	region, err := server.Register([]byte("the server's data"), worker.WithReadOnly())
 	check(err)
 	listener, err := server.Listen(ctx, "127.0.0.1:0")
 	check(err)

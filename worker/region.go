@@ -15,8 +15,8 @@ type RegionOption func(*regionOptions)
 
 type regionOptions = engine.RegionOptions
 
-// ReadOnly lets peers get from a region, and nothing else.
-func ReadOnly() RegionOption { return func(o *regionOptions) { o.ReadOnly = true } }
+// WithReadOnly lets peers get from a region, and nothing else.
+func WithReadOnly() RegionOption { return func(o *regionOptions) { o.ReadOnly = true } }
 
 // Allocate makes a region of new, zeroed memory. Peers on this host map it.
 func (w *Worker) Allocate(size int, opts ...RegionOption) (*Region, error) {
@@ -62,7 +62,7 @@ func (r *Region) Bytes() []byte {
 	return r.inner().Bytes()
 }
 
-// Key is what a peer passes to [Endpoint.Unpack].
+// Key is what a peer passes to [Endpoint.Unpack]. It has at most 64 bytes.
 func (r *Region) Key() []byte {
 	if r.worker() == nil {
 		return nil

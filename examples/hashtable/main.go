@@ -39,16 +39,7 @@ func main() {
 		log.Fatalf("want -keys from 1 to %d, -goroutines from 1 to %d, and no other argument", maxKeys, maxGoroutines)
 	}
 
-	ctx := context.Background()
-	c, err := comm.Init(ctx, ucp.WithThreadLevel(threadmode.LevelMultiple))
-	if err != nil {
-		log.Fatal(err)
-	}
-	if err := run(ctx, c); err != nil {
-		c.Abort(err) // tells the other ranks why
-		log.Fatal(err)
-	}
-	if err := c.Close(ctx); err != nil {
+	if err := comm.Run(context.Background(), run, ucp.WithThreadLevel(threadmode.LevelMultiple)); err != nil {
 		log.Fatal(err)
 	}
 }

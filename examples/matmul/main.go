@@ -33,16 +33,10 @@ func main() {
 		log.Fatalf("unexpected argument %q", flag.Arg(0))
 	}
 
-	ctx := context.Background()
-	c, err := comm.Init(ctx)
+	err := comm.Run(context.Background(), func(ctx context.Context, c *comm.Comm) error {
+		return run(ctx, c, o, os.Stdout)
+	})
 	if err != nil {
-		log.Fatal(err)
-	}
-	if err := run(ctx, c, o, os.Stdout); err != nil {
-		c.Abort(err) // tells the other ranks why
-		log.Fatal(err)
-	}
-	if err := c.Close(ctx); err != nil {
 		log.Fatal(err)
 	}
 }

@@ -23,12 +23,7 @@ var peers = flag.Int("peers", 1, "how many of the following ranks each one puts 
 
 func main() {
 	flag.Parse()
-	ctx := context.Background()
-	c, err := comm.Init(ctx)
-	if err == nil {
-		err = errors.Join(ring(ctx, c), c.Close(ctx))
-	}
-	if err != nil {
+	if err := comm.Run(context.Background(), ring); err != nil {
 		log.Fatal(err)
 	}
 }

@@ -15,7 +15,7 @@ func get(ctx context.Context, w *worker.Worker, address string, names []string) 
 	if err != nil {
 		return err
 	}
-	key := make([]byte, 1<<10)
+	key := make([]byte, 64)
 	info, err := server.RecvTag(ctx, keyTag, math.MaxUint64, key)
 	if err != nil {
 		return err

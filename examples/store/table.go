@@ -52,7 +52,7 @@ func load(w *worker.Worker, names []string) (*worker.Region, error) {
 	slices.SortFunc(entries, func(a, b entry) int { return bytes.Compare(a.Name[:], b.Name[:]) })
 
 	// It is read-only to peers. Those on this host map it.
-	region, err := w.Allocate(start+len(contents), worker.ReadOnly())
+	region, err := w.Allocate(start+len(contents), worker.WithReadOnly())
 	if err != nil {
 		return nil, err
 	}

@@ -116,7 +116,7 @@ func (p process) left(ctx context.Context, t *testing.T) (lengths []int) {
 func TestClientProcessesReadARegionAndOneIsKilled(t *testing.T) {
 	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
 		ctx, s := jobtest.Bounded(t), newServer(t, tr)
-		region := jobtest.Allocate(t, s.Worker, 1<<20+3, worker.ReadOnly())
+		region := jobtest.Allocate(t, s.Worker, 1<<20+3, worker.WithReadOnly())
 		copy(region.Bytes(), jobtest.Noise(1, 1<<20+3))
 		bystander := s.admit(ctx, t, jobtest.NewWorker(t, tr, withSecret), s.address)
 

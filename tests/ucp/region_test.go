@@ -85,12 +85,12 @@ func TestReadOnlyRegion(t *testing.T) {
 			require.NoError(t, remote.Get(ctx, 0, got))
 			assert.Equal(t, data, got)
 		}
-	}, worker.ReadOnly())
+	}, worker.WithReadOnly())
 }
 
 func TestDirectAccessWhereMapped(t *testing.T) {
 	eachPair(t, func(_ context.Context, t *testing.T, p pair) {
-		region, sealed := jobtest.Allocate(t, p.b, 4), jobtest.Allocate(t, p.b, 4, worker.ReadOnly())
+		region, sealed := jobtest.Allocate(t, p.b, 4), jobtest.Allocate(t, p.b, 4, worker.WithReadOnly())
 		direct, view := jobtest.Unpack(t, p.toB, region).Bytes(), jobtest.Unpack(t, p.toB, sealed).Bytes()
 		if p.transport != jobtest.SHM {
 			assert.Nil(t, direct)

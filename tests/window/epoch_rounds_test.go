@@ -75,7 +75,7 @@ func runRounds(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[ui
 			require.Equal(t, word(round, target), stamps[target], "rank %d's stamp in round %d", target, round)
 		}
 
-		done, err := w.TestComplete()
+		done, err := w.TryWaitComplete()
 		require.NoError(t, err)
 		if !done {
 			require.NoError(t, w.WaitComplete(ctx))

@@ -66,7 +66,7 @@ func TestExposureEndsWithTheLastComplete(t *testing.T) {
 	const n = 1 << 14
 	eachPathWindow(t, 3, 3*n, func(ctx context.Context, t *jobtest.T, c *comm.Comm, w *rma.Window[uint64]) {
 		finished := func() bool {
-			done, err := w.TestComplete()
+			done, err := w.TryWaitComplete()
 			require.NoError(t, err)
 			return done
 		}
@@ -115,7 +115,7 @@ func TestWrongCallOrderSaysWhatIsWrong(t *testing.T) {
 			require.ErrorIs(t, err, status.ErrInvalid, message)
 			require.ErrorContains(t, err, message)
 		}
-		testComplete := func() error { _, err := w.TestComplete(); return err }
+		testComplete := func() error { _, err := w.TryWaitComplete(); return err }
 		nothingIsOpen := func() {
 			refused(w.Unlock(ctx, next(c)), fmt.Sprint("does not hold the lock of target ", next(c)))
 			refused(w.UnlockAll(ctx), "UnlockAll without LockAll")

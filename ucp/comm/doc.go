@@ -1,7 +1,7 @@
 // Package comm is a parallel job: ranks, and the messages and collectives among them.
 //
-// A program calls [Init] once, under a launcher such as oriel run, and
-// [Comm.Close] when it is done. Tests use [RunLocal] instead. [Comm.Split],
+// Under a launcher such as oriel run, a program passes its work to [Run], or
+// calls [Init] and [Comm.Close] itself. Tests use [RunLocal] instead. [Comm.Split],
 // [Comm.SplitShared] and [Comm.Dup] make further communicators, and package
 // [github.com/oriel-hpc/oriel/ucp/rma] makes windows over any of them.
 //

@@ -37,8 +37,8 @@ func (w *Window[T]) WaitComplete(ctx context.Context) error {
 	return err
 }
 
-// TestComplete is WaitComplete that reports false rather than wait.
-func (w *Window[T]) TestComplete() (bool, error) {
+// TryWaitComplete is WaitComplete that reports false rather than wait.
+func (w *Window[T]) TryWaitComplete() (bool, error) {
 	return w.base().awaitCompletes(context.Background(), false)
 }
 
@@ -202,7 +202,7 @@ func (w *window) complete(ctx context.Context) error {
 func (w *window) awaitCompletes(ctx context.Context, wait bool) (done bool, err error) {
 	err = w.call(ctx, "wait complete", func() error {
 		e := &w.exposure
-		if err := e.claim(w, epochOpen, "WaitComplete or TestComplete without Post"); err != nil {
+		if err := e.claim(w, epochOpen, "WaitComplete or TryWaitComplete without Post"); err != nil {
 			return err
 		}
 		if done, err = e.await(ctx, w, control.Completes, wait); done {

@@ -1,6 +1,7 @@
 package comm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,20 @@ import (
 	"github.com/oriel-hpc/oriel/ucp"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
+
+// Run is the whole life of a rank: it calls [Init], then rank, then [Comm.Close].
+// If rank returns an error or panics, Run first aborts the job, so that the others
+// do not wait for this one and learn why. It returns the first error.
+func Run(ctx context.Context, rank func(context.Context, *Comm) error, opts ...ucp.Option) error {
+	if rank == nil {
+		return fault.In("run", fault.Invalid("it needs a function"))
+	}
+	c, err := Init(ctx, opts...)
+	if err == nil {
+		c.run(ctx, rank, func(next error) { err = cmp.Or(err, next) })
+	}
+	return err
+}
 
 // maxLocal is the most ranks that RunLocal starts.
 const maxLocal = 1024
