@@ -3,39 +3,42 @@ package main
 import (
 	"context"
 	"os"
-	"os/exec"
-	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/oriel-hpc/oriel/internal/race"
+	"github.com/oriel-hpc/oriel/internal/launch/host"
 	"github.com/oriel-hpc/oriel/ucp"
 	"github.com/oriel-hpc/oriel/ucp/comm"
 )
 
-func TestJob(t *testing.T) {
-	dir := t.TempDir()
-	build := []string{"build", "-buildvcs=false", "-o", dir + "/"}
-	if race.Enabled {
-		build = append(build, "-race")
+// TestMain is the program itself in a process that a launcher has started.
+func TestMain(m *testing.M) {
+	if os.Getenv("ORIEL_RANK") != "" {
+		main()
+	} else {
+		m.Run()
 	}
-	out, err := exec.Command("go", append(build, ".", "../../tools/oriel")...).CombinedOutput()
-	require.NoError(t, err, "%s", out)
+}
 
-	for transport, ranks := range map[string]string{"self": "1", "shm": "4", "tcp": "3"} {
+func TestJob(t *testing.T) {
+	for transport, ranks := range map[string]int{"self": 1, "shm": 4, "tcp": 3} {
 		t.Run(transport, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-			defer cancel()
-			cmd := exec.CommandContext(ctx, filepath.Join(dir, "oriel"),
-				"run", "-n", ranks, filepath.Join(dir, "hashtable"), "-keys", "2000")
-			cmd.Env = append(os.Environ(), "ORIEL_TLS="+transport, "ORIEL_NET_DEVICES=lo", "GORACE=atexit_sleep_ms=0")
-			out, err := cmd.CombinedOutput()
-			require.NoError(t, err, "%s", out)
-			assert.Regexp(t, `^2000 keys, each stored once, by `+ranks+` ranks of 4 goroutines\n`+
-				`\d+ inserts/s, thread mode multi, transport `+transport+`\n$`, string(out))
+			var out strings.Builder
+			env := []string{"ORIEL_TLS=" + transport, "ORIEL_NET_DEVICES=lo", "GORACE=atexit_sleep_ms=0"}
+			job, err := host.Start(host.Config{
+				N: ranks, Path: os.Args[0], Args: []string{"-keys", "2000"},
+				Env: func(int) []string { return env }, Stdout: &out, Stderr: &out,
+			})
+			require.NoError(t, err)
+			defer time.AfterFunc(time.Minute, job.Kill).Stop()
+			require.Zero(t, job.Wait().Code, &out)
+			assert.Regexp(t, `^2000 keys, each stored once, by `+strconv.Itoa(ranks)+` ranks of 4 goroutines\n`+
+				`\d+ inserts/s, thread mode multi, transport `+transport+`\n$`, out.String())
 		})
 	}
 }

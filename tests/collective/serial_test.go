@@ -36,6 +36,9 @@ func TestCollectivesAgreeWithASerialComputation(t *testing.T) {
 			jobtest.Run(t, size, options, func(ctx context.Context, t *jobtest.T, c *comm.Comm) {
 				s := newSerial(t, c)
 				for _, n := range lengths(c.Size()) {
+					if n == longest && size > 5 && (t.Transport == jobtest.SHM || t.Transport == jobtest.TCP) {
+						continue // the mix of that many has several ranks on each
+					}
 					s.all(ctx, n, false)
 					if n < longest || size < 5 { // the rest would double the test's time
 						s.all(ctx, n, true)

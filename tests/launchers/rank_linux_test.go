@@ -116,7 +116,7 @@ func child(ctx context.Context) error {
 }
 
 var build = sync.OnceValues(func() ([]byte, error) {
-	return exec.Command("go", "build", "-o", scratch, "../../examples/hashtable").CombinedOutput()
+	return exec.Command("go", "build", "-ldflags=-s", "-o", scratch, "../../examples/hashtable").CombinedOutput()
 })
 
 func hashtable(t *testing.T) []string {

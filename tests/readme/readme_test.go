@@ -28,7 +28,7 @@ func TestProgramRunsOnFourRanks(t *testing.T) {
 	require.NotNil(t, source, "the README has no program")
 	program := filepath.Join(t.TempDir(), "ticket")
 	require.NoError(t, os.WriteFile(program+".go", source[1], 0o600))
-	built, err := exec.Command("go", "build", "-o", program, program+".go").CombinedOutput()
+	built, err := exec.Command("go", "build", "-ldflags=-s", "-o", program, program+".go").CombinedOutput()
 	require.NoError(t, err, "%s", built)
 
 	var output strings.Builder

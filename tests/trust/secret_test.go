@@ -98,7 +98,7 @@ func TestSecretIsNeverShown(t *testing.T) {
 	dir := t.TempDir()
 	oriel, file := filepath.Join(dir, "oriel"), filepath.Join(dir, "file")
 	// Building as this test was built finds the packages compiled already.
-	built, err := exec.Command("go", "build", "-buildvcs=false", "-race="+strconv.FormatBool(race.Enabled), "-o", oriel, "../../tools/oriel").CombinedOutput()
+	built, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s", "-race="+strconv.FormatBool(race.Enabled), "-o", oriel, "../../tools/oriel").CombinedOutput()
 	require.NoError(t, err, "%s", built)
 	require.NoError(t, os.WriteFile(file, []byte(secret+"\n"), 0o600))
 	self, err := os.Executable()
