@@ -169,8 +169,9 @@ func (e *Endpoint) end(err error) {
 	e.in = inbox{}
 	w.vigil.end()
 	e.onRankFailure()
-	if e.rank < 0 {
-		for _, c := range w.channels {
+	for _, c := range w.channels {
+		// Elsewhere a rank's offer stays, and fails the receive that matches it.
+		if e.rank < 0 || c.senders != nil || c == w.active {
 			c.dropOffers(e, ops)
 		}
 	}

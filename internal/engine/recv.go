@@ -21,7 +21,7 @@ type Receive struct {
 }
 
 // A ReceiveMode says whether a receive takes the message that it matches. One
-// that does not still returns its Info, with no error.
+// that does not still returns its Info, and is not truncated.
 type ReceiveMode uint8
 
 // The modes.
@@ -228,7 +228,9 @@ func (c *Channel) pulled(o *op) {
 	case o.failure == nil:
 		m.received(o)
 	case errors.Is(o.failure, wire.ErrWithdrawn):
-		clear(o.dst[:min(m.size, len(o.dst))]) // what was borrowed may have been no part of the message
+		if len(m.data) > 0 {
+			clear(o.dst[:min(m.size, len(o.dst))]) // what was borrowed may have been no part of the message
+		}
 		m.dismiss(nil)
 		c.worker.vigil.end()
 		c.repost(o)

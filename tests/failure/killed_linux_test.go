@@ -2,6 +2,7 @@ package failure
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"syscall"
@@ -56,6 +57,39 @@ func TestKilledRankIsNoticedWithinASecond(t *testing.T) {
 			}
 			for range waits {
 				require.NoError(t, blames(<-ended, victim))
+			}
+			require.NoError(t, blames(c.Close(ctx), victim))
+		})
+	})
+}
+
+func TestNoMessagePassesOneThatDiedWithItsSender(t *testing.T) {
+	const victim, data, signal = 2, 0, 1
+	jobtest.EachTransport(t, func(t *testing.T, tr jobtest.Transport) {
+		bareJob{ranks: 3, killed: 1, limit: jobtest.DefaultTimeout}.run(t, func() {
+			ctx := t.Context()
+			c, err := comm.Init(ctx, tr.Options(0)...)
+			require.NoError(t, err)
+			pid, large := []int{os.Getpid()}, make([]byte, 1<<20)
+			switch c.Rank() {
+			case 0:
+				_, err = comm.Recv(ctx, c, victim, signal, pid)
+				require.NoError(t, err)
+				require.NoError(t, syscall.Kill(pid[0], syscall.SIGKILL))
+				_, err = comm.Recv(ctx, c, victim, signal, pid)
+				require.NoError(t, blames(err, victim))
+				require.NoError(t, comm.Send(ctx, c, 1, signal, pid))
+				got, err := comm.Recv(ctx, c, comm.AnySource, data, large)
+				require.NoError(t, err)
+				require.Equal(t, 1, got.Source)
+			case victim:
+				_, err = comm.SendAsync(ctx, c, 0, data, large)
+				require.NoError(t, errors.Join(err, comm.Send(ctx, c, 0, data, large[:8]), comm.Send(ctx, c, 0, signal, pid)))
+				_, err = comm.Recv(ctx, c, 0, signal, pid)
+				t.Fatal("the victim lived to see:", err)
+			case 1:
+				_, err = comm.Recv(ctx, c, 0, signal, pid)
+				require.NoError(t, errors.Join(err, comm.Send(ctx, c, 0, data, large[:8])))
 			}
 			require.NoError(t, blames(c.Close(ctx), victim))
 		})
