@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"sync"
 
 	"github.com/oriel-hpc/oriel/internal/fault"
@@ -82,10 +83,17 @@ func RunLocal(ctx context.Context, n int, rank func(context.Context, *Comm) erro
 	return first
 }
 
-// run calls a rank's function and closes c, also if the goroutine exits in it, as in t.Fatal.
+// run calls a rank's function and closes c, also if the goroutine panics or
+// exits in it, as in t.Fatal.
 func (c *Comm) run(ctx context.Context, rank func(context.Context, *Comm) error, report func(error)) {
 	err := errors.New("its function did not return")
 	defer func() {
+		if value := recover(); value != nil {
+			defer panic(value)
+			// After an abort, a launcher may kill this process before the runtime prints anything.
+			c.group().Worker().Context().Settings().Log.Error("a rank panicked", "panic", value, "stack", string(debug.Stack()))
+			err = fmt.Errorf("panic: %v", value)
+		}
 		if err != nil {
 			report(err)
 			c.Abort(err)

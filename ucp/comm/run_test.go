@@ -48,8 +48,8 @@ func TestRunCloses(t *testing.T) {
 func TestRunAbortsForARankThatFails(t *testing.T) {
 	singular := errors.New("the matrix is singular")
 	for told, fail := range map[string]func() error{
-		singular.Error(): func() error { return singular },
-		"did not return": func() error { panic(singular) },
+		singular.Error():    func() error { return singular },
+		"panic: the matrix": func() error { panic(singular) },
 	} {
 		errs := runPair(t, func(ctx context.Context, c *comm.Comm) error {
 			if c.Rank() == 1 {
