@@ -93,7 +93,7 @@ func combineMapped[T Word](r *RemoteRegion, offset int, v T, op reduce.Op) (old 
 		ok = false
 	}
 	stripe.Unlock()
-	return old, ok && r.inner().Direct() != 0
+	return old, ok && r.inner().Intact()
 }
 
 func swapMapped[T Word](r *RemoteRegion, offset int, expect, v T) (old T, ok bool) {
@@ -105,7 +105,7 @@ func swapMapped[T Word](r *RemoteRegion, offset int, expect, v T) (old T, ok boo
 		*word = v
 	}
 	stripe.Unlock()
-	return old, r.inner().Direct() != 0
+	return old, r.inner().Intact()
 }
 
 func atomically[T Word](ctx context.Context, r *RemoteRegion, name string, t wire.Type, offset int, op reduce.Op, old, src []T) error {

@@ -46,7 +46,7 @@ func (r *RemoteRegion) do(ctx context.Context, op string, a engine.Access, dst, 
 // [Endpoint.Flush] makes the write visible.
 func (r *RemoteRegion) Put(ctx context.Context, offset int, src []byte) error {
 	if mem := r.inner().Writable(offset, len(src)); mem != nil {
-		if kernel.Copy(mem, src); r.inner().Direct() != 0 {
+		if kernel.Copy(mem, src); r.inner().Intact() {
 			return nil
 		}
 	}
@@ -56,7 +56,7 @@ func (r *RemoteRegion) Put(ctx context.Context, offset int, src []byte) error {
 // Get reads len(dst) bytes at offset.
 func (r *RemoteRegion) Get(ctx context.Context, offset int, dst []byte) error {
 	if mem := r.inner().Readable(offset, len(dst)); mem != nil {
-		if kernel.Copy(dst, mem); r.inner().Direct() != 0 {
+		if kernel.Copy(dst, mem); r.inner().Intact() {
 			return nil
 		}
 	}

@@ -93,7 +93,7 @@ func (r *Remote) doAtOnce(ctx context.Context, a Access, dst, src []byte) (finis
 	if r.Mapped() {
 		err := r.doMapped(ctx, a, r.mem[a.Offset:][:n], dst, src)
 		if err == nil {
-			err = r.err.Load() // if r was closed meanwhile, the memory may have been blank pages
+			err = r.usable() // if anything was closed meanwhile, the memory may have been blank pages
 		}
 		return true, err
 	}

@@ -2,8 +2,7 @@ package engine
 
 // Readable returns the n bytes at offset, if they are mapped and nothing is
 // amiss or needs checking. Otherwise it returns nil, and Do finds the reason.
-// The caller looks at Direct afterwards: if r was closed meanwhile, the memory
-// may have been blank pages.
+// The caller asks Intact afterwards.
 func (r *Remote) Readable(offset, n int) []byte {
 	if r == nil {
 		return nil
@@ -22,6 +21,10 @@ func (r *Remote) Writable(offset, n int) []byte {
 	}
 	return nil
 }
+
+// Intact reports whether a mapped access that has just ended counts. If r or its
+// region was closed meanwhile, the memory may have been blank pages.
+func (r *Remote) Intact() bool { return r.Direct() != 0 && !r.ownerClosed() }
 
 func (r *Remote) ownerClosed() bool {
 	return r.Mapped() && r.control.Closed() || r.own != nil && r.own.closed.Load()

@@ -14,7 +14,7 @@ import (
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
-// This file is the owner's side of native transfers, under the progress lock.
+// This file is the owner's side of native transfers. All but hold run under the progress lock.
 
 // exposures lists the peers that reach a region with no work by its owner.
 type exposures struct {

@@ -82,7 +82,7 @@ func (w *Worker) unwatch(e *Endpoint) {
 }
 
 // turn writes what waits, reads what has come, and reports whether anything
-// moved. It never blocks. The caller holds the progress lock.
+// moved. It waits for no peer. The caller holds the progress lock.
 func (w *Worker) turn() (moved bool) {
 	if w.anyUnsent.Load() {
 		moved = w.writeUnsent()

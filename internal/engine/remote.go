@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -33,8 +34,8 @@ type Remote struct {
 	readOnly bool
 	dynamic  bool
 	native   transport.Memory
-	segments []*segment.Segment
-	own      *Region // keeps the addresses of this worker's own region valid
+	data     *segment.Segment // behind mem, unless that is another's
+	own      *Region          // keeps the addresses of this worker's own region valid
 
 	endpoint *Endpoint
 	key      wire.Key
@@ -122,7 +123,8 @@ func (r *Remote) open() error {
 func (r *Remote) mapGranted(g *wire.Grant) error {
 	block, err := r.endpoint.mapShared(g.Control, 0, control.Size(int(g.Members)), g.ReadOnly)
 	if err == nil {
-		r.segments = append(r.segments, block)
+		// It outlasts Close, so that an atomic that races with that can leave its stripe.
+		runtime.AddCleanup(r, func(s *segment.Segment) { _ = s.Close() }, block)
 	}
 	if !g.HasData {
 		if err == nil && r.part.Of != nil && len(r.part.bytes()) == r.size {
@@ -132,7 +134,7 @@ func (r *Remote) mapGranted(g *wire.Grant) error {
 	}
 	data, dataErr := r.endpoint.mapShared(g.Data, int(g.DataOffset), r.size, g.ReadOnly)
 	if dataErr == nil {
-		r.segments = append(r.segments, data)
+		r.data = data
 	}
 	if err = errors.Join(err, dataErr); err == nil {
 		r.mem, r.control = data.Bytes(), control.At(block.Bytes(), int(g.Members))
@@ -166,7 +168,7 @@ func (r *Remote) finishOpen(err error) {
 	late := r.released
 	e.mu.Unlock()
 	if late {
-		segment.Release(r, r.segments...)
+		segment.Release(r, r.data)
 	}
 	e.worker.signal(&r.event)
 }
@@ -219,7 +221,7 @@ func (r *Remote) Bytes() []byte { return r.mem }
 // failed. The addresses stay valid for as long as r is reachable.
 func (r *Remote) Direct() uint { return uint(r.direct.Load()) }
 
-// Base is the start of the mapped memory.
+// Base is the start of the mapped memory. It is sound to use as far as Direct allows.
 func (r *Remote) Base() unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(r.mem)) }
 
 // Stripe is the lock of the mapped element at offset.
@@ -250,12 +252,12 @@ func (r *Remote) Abandon() {
 // shut is called under the endpoint's mutex.
 func (r *Remote) shut() {
 	r.closed = true
-	r.direct.Store(0)
 	if err := r.endpoint.Err(); err != nil {
 		r.err.Store(err)
 	} else {
 		r.err.Store(errRemoteClosed)
 	}
+	r.direct.Store(0) // last, so that a fast path that sees this fails, and does not do its work again
 }
 
 // Close refuses new operations and gives up the mapping. It may be called again.
@@ -268,7 +270,7 @@ func (r *Remote) Close() {
 	delete(e.remotes, r)
 	e.mu.Unlock()
 	if now {
-		segment.Release(r, r.segments...)
+		segment.Release(r, r.data)
 	}
 }
 

@@ -61,7 +61,7 @@ func (r *Remote) doRowsAtOnce(ctx context.Context, a Access, shape *layout.Shape
 		if err := r.doRowsMapped(ctx, a, shape, offsets, buf); err != nil {
 			return true, err
 		}
-		return true, r.err.Load()
+		return true, r.usable()
 	}
 	if r.dynamic && len(offsets) == 0 {
 		_, extent := shape.Extents()

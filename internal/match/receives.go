@@ -91,7 +91,7 @@ func (q *Receives[T]) Add(r *Receive[T]) {
 	q.hash(r)
 }
 
-// Restore queues a receive that was taken, in its old place.
+// Restore queues a receive in the place that it had or reserved, or else last.
 func (q *Receives[T]) Restore(r *Receive[T]) {
 	if r.node.order == 0 {
 		q.Add(r)
