@@ -60,15 +60,3 @@ func (c *Channel) FlushAndExchange(ctx context.Context, r *Remote, env Envelope,
 	}
 	return info, err
 }
-
-// Unflushed reports whether a Flush of r would need a round trip, and could fail
-// only with its owner.
-func (r *Remote) Unflushed() bool {
-	if r.Mapped() || r.dynamic || r.fault.Load() != nil {
-		return false
-	}
-	e := r.endpoint
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.framed > e.completed
-}

@@ -2,8 +2,6 @@ package group
 
 import (
 	"context"
-
-	"github.com/oriel-hpc/oriel/internal/fault"
 )
 
 const (
@@ -17,32 +15,6 @@ const (
 
 // small reports whether n bytes, from all ranks together, ride in the agreement.
 func (g *Group) small(n int) bool { return n <= smallLimit || n <= tinyBlock*g.Size() }
-
-// carry is an agreement whose payloads come to a known length.
-func (g *Group) carry(ctx context.Context, call *Call, failure error, payload []byte, how merge, want int) ([]byte, error) {
-	all, err := g.agree(ctx, call, failure, payload, how, want)
-	if err == nil && len(all) != want {
-		return nil, fault.Rank(-1, "the ranks sent %d bytes in all, and not %d", len(all), want)
-	}
-	return all, err
-}
-
-// compare is an agreement that carries no data.
-func (g *Group) compare(ctx context.Context, call *Call) error {
-	_, err := g.agree(ctx, call, nil, nil, nothing, 0)
-	return err
-}
-
-// Introduce gathers one small record of the same length from every rank, or
-// fails on all ranks if any brings a failure. The result is valid until the next collective.
-func (g *Group) Introduce(ctx context.Context, call Call, failure error, record []byte) ([]byte, error) {
-	all, err := g.carry(ctx, &call, failure, record, concatenate, len(record)*g.Size())
-	if s := g.shape.Load(); err == nil && s.order != nil {
-		s.sort(g.in[:len(all)], all, division{each: len(record)})
-		return g.in[:len(all)], nil
-	}
-	return all, err
-}
 
 // Allgather fills dst with every rank's src, in the order of the ranks.
 func (g *Group) Allgather(ctx context.Context, call Call, dst, src []byte) error {

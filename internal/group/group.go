@@ -129,8 +129,7 @@ func (g *Group) End() { g.busy.Store(false) }
 
 // Barrier returns once every rank has made a call of this kind.
 func (g *Group) Barrier(ctx context.Context, kind Kind) error {
-	_, err := g.agree(ctx, &Call{Kind: kind}, nil, nil, nothing, 0)
-	return err
+	return g.Vote(ctx, kind, nil)
 }
 
 // Vote is a Barrier that fails on all ranks if any brings a failure.
