@@ -177,7 +177,9 @@ func (h *Header) Class() Class {
 	return Classes
 }
 
-// Cost is the credit that the frame spends. A read pays for its reply.
+// Cost is the credit that the frame spends. A plain read pays for its reply.
+// A Get with FlagRows pays only for its description, so the engine bounds the
+// replies that wait by other means.
 func (h *Header) Cost() int { return Overhead + int(h.Length) }
 
 // Units is how much the replies to this request settle in all: the bytes of a

@@ -1,0 +1,39 @@
+package wire
+
+// MaxGrant is the size of the largest Grant.
+const MaxGrant = 256
+
+// Grant is the reply to Open: what a region is, and how the asker may reach it.
+type Grant struct {
+	Terms
+	Native []byte // the transport's own key, if it can reach the memory by itself
+}
+
+// Terms is the part of a Grant that has a fixed size.
+type Terms struct {
+	Size     uint64
+	ReadOnly bool
+	Dynamic  bool
+	Members  uint32 // ranks that have counters in the control block
+	Holder   uint32 // what the asker writes in a stripe's lock
+
+	// Tokens of shared segments, where the Has field is set.
+	HasControl, HasData bool
+	Control, Data       uint64
+	DataOffset          uint64
+}
+
+// Encode gives the reply's payload.
+func (g *Grant) Encode() []byte { return appendField(appendFixed(nil, &g.Terms), g.Native) }
+
+// ParseGrant reverses Encode. The result shares b's memory.
+func ParseGrant(b []byte) (*Grant, error) {
+	var g Grant
+	d := decoder{rest: b}
+	fixed(&d, &g.Terms)
+	if native := d.field(); len(native) > 0 {
+		g.Native = native
+	}
+	d.bad = d.bad || int64(g.Size) < 0 || int64(g.DataOffset) < 0
+	return &g, d.end("grant")
+}
