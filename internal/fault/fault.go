@@ -2,7 +2,9 @@
 package fault
 
 import (
+	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
@@ -33,6 +35,15 @@ func Rank(rank int, format string, args ...any) error {
 // Invalid is a bad argument or call order.
 func Invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", status.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// System wraps a system's error in the sentinel kind or, if descriptors ran
+// out, in [status.ErrLimit] with the limit's name.
+func System(kind, err error) error {
+	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ETOOMANYREFS) {
+		return fmt.Errorf("%w: %w: raise `ulimit -n`", status.ErrLimit, err)
+	}
+	return fmt.Errorf("%w: %w", kind, err)
 }
 
 // Range is nil if n units at offset lie within size, and cannot overflow.

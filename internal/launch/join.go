@@ -39,7 +39,7 @@ func joinBy(ctx context.Context, s *config.Settings, join joiner) (job Job, err 
 		job, err = join(ctx, s)
 	}
 	if errors.Is(err, syscall.EMFILE) {
-		err = fmt.Errorf("%w: %w: raise ulimit -n", status.ErrLimit, err)
+		err = fault.System(status.ErrLimit, err)
 	}
 	if err != nil {
 		return nil, fault.In("join job", err)

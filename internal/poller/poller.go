@@ -9,11 +9,13 @@ package poller
 import (
 	"errors"
 	"fmt"
+	"os"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -42,11 +44,8 @@ func (a *alarm) ring() bool { return a.state.Load() != rung && a.state.Swap(rung
 
 // failure gives a system call's error its sentinel, and names the limit to raise.
 func failure(call string, err error) error {
-	switch {
-	case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE):
-		return fmt.Errorf("%w: %s: %w: raise `ulimit -n`", status.ErrLimit, call, err)
-	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.ENOMEM):
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.ENOMEM) {
 		return fmt.Errorf("%w: %s: %w: check free memory and fs.epoll.max_user_watches", status.ErrLimit, call, err)
 	}
-	return fmt.Errorf("%w: %s: %w", status.ErrInvalid, call, err)
+	return fault.System(status.ErrInvalid, os.NewSyscallError(call, err))
 }

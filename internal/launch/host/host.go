@@ -18,6 +18,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/launch/control"
 	"github.com/oriel-hpc/oriel/internal/report"
 	"github.com/oriel-hpc/oriel/ucs/status"
@@ -135,13 +136,10 @@ func Start(config Config) (*Job, error) {
 
 // classify gives an error from starting a process its sentinel.
 func classify(err error) error {
-	switch {
-	case errors.Is(err, syscall.EMFILE):
-		return fmt.Errorf("%w: %w: raise ulimit -n", status.ErrLimit, err)
-	case errors.Is(err, syscall.EAGAIN):
+	if errors.Is(err, syscall.EAGAIN) {
 		return fmt.Errorf("%w: %w: raise ulimit -u", status.ErrLimit, err)
 	}
-	return fmt.Errorf("%w: %w", status.ErrInvalid, err)
+	return fault.System(status.ErrInvalid, err)
 }
 
 func (j *Job) run(started chan<- error) {
