@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -27,7 +28,7 @@ const (
 // concurrent use. The garbage collector never unmaps one.
 type Segment struct {
 	bytes []byte // what the user sees
-	pages []byte // the whole mapping; nil for an empty segment
+	pages []byte // the whole mapping; nil if it is empty or unmapped
 
 	mu   sync.RWMutex
 	fd   int // -1 if there is none
@@ -38,8 +39,8 @@ type Segment struct {
 // New returns size bytes of zeroed, page-aligned memory. Where the system
 // allows it, a shareable segment has a descriptor that peers can pass to [Map].
 //
-// The memory is reserved before New returns, so touching it cannot fail. A size
-// beyond what is available is [status.ErrLimit].
+// On Linux the memory is reserved before New returns, so touching it cannot
+// fail, and a size beyond what is available is [status.ErrLimit].
 func New(size int, shareable bool) (*Segment, error) {
 	if size < 0 {
 		return nil, fmt.Errorf("%w: allocate %d bytes: the size is negative", status.ErrInvalid, size)
@@ -99,6 +100,7 @@ func (s *Segment) unhold() {
 	defer s.mu.Unlock()
 	if s.held--; s.held == 0 && s.refs == 0 && s.pages != nil {
 		_ = unmap(s.pages) // a whole mapping can always be removed
+		s.pages = nil      // the addresses may be another mapping's by the next call
 	}
 }
 
@@ -211,12 +213,10 @@ func unmap(pages []byte) error {
 // failure gives a system call's error its sentinel, and names the limit to raise.
 func failure(call string, err error) error {
 	switch {
-	case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE):
-		return fmt.Errorf("%w: %s: %w: raise `ulimit -n`", status.ErrLimit, call, err)
 	case errors.Is(err, unix.EFBIG):
 		return fmt.Errorf("%w: %s: %w: raise `ulimit -f`", status.ErrLimit, call, err)
 	case errors.Is(err, unix.ENOMEM), errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EAGAIN):
 		return fmt.Errorf("%w: %s: %w: check free memory, `ulimit -v` and vm.max_map_count", status.ErrLimit, call, err)
 	}
-	return fmt.Errorf("%w: %s: %w", status.ErrUnavailable, call, err)
+	return fault.System(status.ErrUnavailable, os.NewSyscallError(call, err))
 }

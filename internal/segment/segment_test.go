@@ -7,8 +7,10 @@ import (
 	"runtime"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
@@ -81,4 +83,20 @@ func TestUseAfterClose(t *testing.T) {
 	next.Bytes()[0] = 1
 	require.ErrorIs(t, s.Close(), status.ErrClosed)
 	require.EqualValues(t, 1, next.Bytes()[0])
+}
+
+func TestReleaseAfterClose(t *testing.T) {
+	s, err := New(1, true)
+	require.NoError(t, err)
+	require.NoError(t, s.Close())
+	// The next segment is likely to get the same addresses.
+	next := mustNew(t, 1, true)
+	Release(new([64]byte), s)
+	require.Eventually(t, func() bool {
+		runtime.GC()
+		s.mu.RLock()
+		defer s.mu.RUnlock()
+		return s.held == 0
+	}, time.Minute, time.Millisecond)
+	require.NoError(t, unix.Msync(next.Bytes(), unix.MS_ASYNC), "its pages were unmapped")
 }
