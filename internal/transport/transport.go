@@ -1,9 +1,9 @@
 // Package transport is the contract between the engine and the media that
 // carry its bytes.
 //
-// A transport must offer one thing, a reliable ordered stream that never
-// blocks ([Conn]). Whatever else it does natively is an optional interface on
-// its Conn, which the engine looks for once, when it connects.
+// A transport must offer one thing, a reliable ordered stream whose Send and
+// Recv do not wait for the peer ([Conn]). Whatever else it does natively is an
+// optional interface on the Transport, its Conn or a Conn's [Memory].
 package transport
 
 import (
@@ -68,7 +68,11 @@ type Device struct {
 }
 
 // A Conn is a reliable, ordered stream of bytes in each direction. No method
-// blocks, and Send and Recv do not allocate in steady state.
+// waits for the peer's process, and Send and Recv do not allocate in steady state.
+//
+// Only RDMA waits at all, for its device, as a connection ends: up to a second
+// for each of the last arrivals and the last completions, and in Close up to 30
+// seconds for the peer's device to acknowledge the stream.
 //
 // It has a sending side (Send) and a receiving side (Recv, Arm, Notice). The
 // engine makes one call at a time on each side, from any goroutine, and none
@@ -115,9 +119,10 @@ type Traits struct {
 	// own Send can make ready.
 	Descriptor int
 
-	// Socket is set if Descriptor carries the stream itself: Recv and Send are
-	// system calls, so it pays to batch, and room to send shows as writability.
-	// Otherwise an idle Recv is a load from memory.
+	// Socket is set if sockets carry the stream: Recv and Send are system calls,
+	// so it pays to batch. Room to send shows as writability if Descriptor is
+	// the socket, and as readability if it watches several, as in striped TCP.
+	// Without Socket, an idle Recv is a load from memory.
 	Socket bool
 }
 

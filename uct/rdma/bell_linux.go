@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/oriel-hpc/oriel/internal/transport/socket"
 )
 
 // A bell is a connection's descriptor: an epoll that is readable when the
@@ -18,17 +20,11 @@ type bell struct {
 }
 
 func newBell(link *net.TCPConn, channel int) (*bell, error) {
-	raw, err := link.SyscallConn()
+	copied, err := socket.Duplicate(link)
 	if err != nil {
 		return nil, err
 	}
-	b := new(bell)
-	if closed := raw.Control(func(fd uintptr) { b.socket, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 3) }); closed != nil {
-		return nil, closed
-	}
-	if err != nil {
-		return nil, os.NewSyscallError("fcntl", err)
-	}
+	b := &bell{socket: copied}
 	if b.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
 		_ = unix.Close(b.socket)
 		return nil, os.NewSyscallError("epoll_create1", err)

@@ -132,7 +132,8 @@ func (c *conn) endOfStream() error {
 }
 
 // Close waits for the peer's device to acknowledge the stream, but not for its
-// process: every piece was sent on credit.
+// process: every piece was sent on credit. It waits for as long as the device
+// retries, because stopping the pair drops what a lost packet has held up.
 func (c *conn) Close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -43,6 +44,10 @@ func (c *card) Attr() (verbs.DeviceAttr, error) {
 func (c *card) Port(number int) (verbs.PortAttr, error) { return c.ports[number-1], nil }
 func (c *card) GIDs(int) ([]verbs.GID, error)           { return c.gids, nil }
 func (*card) Close() error                              { return nil }
+
+var errNoPD = errors.New("the card is only a description")
+
+func (*card) NewPD() (verbs.PD, error) { return nil, errNoPD }
 
 func gid(kind verbs.GIDType, address string) verbs.GID {
 	return verbs.GID{Type: kind, Raw: netip.MustParseAddr(address).As16()}
@@ -103,5 +108,19 @@ func TestGIDChoiceIgnoresOrder(t *testing.T) {
 				require.Equal(t, want, got)
 			}
 		}
+	}
+}
+
+func TestSocketObeysNetDevices(t *testing.T) {
+	devices := rack{"mlx5_0": {ports: []verbs.PortAttr{{State: verbs.PortActive}}, gids: []verbs.GID{gid(verbs.GIDRoCEv2, "192.0.2.1")}}}
+	for list, want := range map[string]string{
+		"mlx5_0:1":         errNoPD.Error(),
+		"lo,lo0,mlx5_0":    errNoPD.Error(),
+		"mlx5_0:1,nosuch0": "NET_DEVICES allows none of the usable interfaces",
+	} {
+		settings := load(t, config.Override{Name: "NET_DEVICES", Value: list})
+		settings.RdmaCheck = false
+		_, err := newOver(devices, settings)
+		require.ErrorContains(t, err, want, list)
 	}
 }

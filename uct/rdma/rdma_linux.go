@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/transport"
-	"github.com/oriel-hpc/oriel/internal/transport/socket"
 	"github.com/oriel-hpc/oriel/internal/verbs"
 	"github.com/oriel-hpc/oriel/ucs/status"
 	"github.com/oriel-hpc/oriel/uct/tcp"
@@ -66,23 +66,15 @@ func newOver(library verbs.Library, settings *config.Settings) (transport.Transp
 	for i, p := range ports {
 		m.devices = append(m.devices, p.describe(i == 0))
 	}
-	if m.sockets, err = newSockets(*settings); err != nil {
+	oneRail := *settings
+	oneRail.TCPRails = 1 // the socket carries no data
+	if m.sockets, err = tcp.New(&oneRail); err != nil {
 		return nil, err
 	}
 	if err := m.start(library); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", m.port.name(), classify(status.ErrUnavailable, err)), m.Close())
 	}
 	return m, nil
-}
-
-// newSockets uses every interface if NET_DEVICES names only RDMA devices.
-func newSockets(settings config.Settings) (transport.Transport, error) {
-	settings.TCPRails = 1 // the socket carries no data
-	if sockets, err := tcp.New(&settings); !errors.Is(err, status.ErrUnavailable) {
-		return sockets, err
-	}
-	settings.NetDevices = config.List{}
-	return tcp.New(&settings)
 }
 
 func (m *medium) start(library verbs.Library) (err error) {
@@ -138,7 +130,7 @@ func classify(kind, err error) error {
 	if err == nil || errors.Is(err, kind) || errors.Is(err, status.ErrLimit) {
 		return err
 	}
-	return socket.Failure(kind, err)
+	return fault.System(kind, err)
 }
 
 // pollUntil waits for the device, and reports whether done became true within limit.

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/segment"
-	"github.com/oriel-hpc/oriel/internal/transport/socket"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -116,9 +116,9 @@ func (l *link) Share(s *segment.Segment) (uint64, error) {
 		case errors.Is(err, unix.EAGAIN):
 			return fmt.Errorf("%w: the peer has not yet taken earlier segments", status.ErrLimit)
 		case errors.Is(err, unix.ENOBUFS), errors.Is(err, unix.ENOMEM):
-			return socket.Failure(status.ErrLimit, err)
+			return fault.System(status.ErrLimit, err)
 		default:
-			return socket.Failure(status.ErrPeerFailed, err)
+			return fault.System(status.ErrPeerFailed, err)
 		}
 	})
 	if err != nil {
@@ -187,7 +187,7 @@ func descriptor(control []byte, flags int) (int, error) {
 		closeFd(fd)
 	}
 	if len(fds) == 0 && flags&unix.MSG_CTRUNC != 0 {
-		return -1, socket.Failure(status.ErrLimit, fmt.Errorf("receive descriptor: %w", unix.EMFILE))
+		return -1, fault.System(status.ErrLimit, fmt.Errorf("receive descriptor: %w", unix.EMFILE))
 	}
 	return -1, fmt.Errorf("%w: it sent %d descriptors in place of one", status.ErrPeerFailed, len(fds))
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/segment"
 	"github.com/oriel-hpc/oriel/internal/transport"
 	"github.com/oriel-hpc/oriel/internal/transport/socket"
@@ -69,7 +70,7 @@ func (*medium) Listen(bool) (transport.Listener, error) {
 	rand.Read(address)
 	l, err := net.Listen("unix", socketName(address))
 	if err != nil {
-		return nil, socket.Failure(status.ErrUnavailable, err)
+		return nil, fault.System(status.ErrUnavailable, err)
 	}
 	return &listener{l, address}, nil
 }
@@ -97,7 +98,7 @@ func (*medium) Dial(ctx context.Context, address []byte, greet func(net.Conn) er
 		case errors.Is(err, unix.ECONNREFUSED):
 			return nil, fmt.Errorf("%w: peer is on another host, in another network namespace or gone", status.ErrPeerFailed)
 		default:
-			return nil, socket.Failure(status.ErrPeerFailed, err)
+			return nil, fault.System(status.ErrPeerFailed, err)
 		}
 	}
 }
@@ -151,7 +152,7 @@ func offerRings(link *net.UnixConn, order int) (*segment.Segment, error) {
 		_, err = link.Read(message)
 	}
 	if err != nil {
-		return rings, socket.Failure(status.ErrPeerFailed, fmt.Errorf("offer rings: %w", err))
+		return rings, fault.System(status.ErrPeerFailed, fmt.Errorf("offer rings: %w", err))
 	}
 	return rings, nil
 }
@@ -161,7 +162,7 @@ func acceptRings(link *net.UnixConn) (*segment.Segment, int, error) {
 	message, control := make([]byte, 1), make([]byte, controlSize)
 	_, n, flags, _, err := link.ReadMsgUnix(message, control)
 	if err != nil {
-		return nil, 0, socket.Failure(status.ErrPeerFailed, fmt.Errorf("accept rings: %w", err))
+		return nil, 0, fault.System(status.ErrPeerFailed, fmt.Errorf("accept rings: %w", err))
 	}
 	fd, err := descriptor(control[:n], flags)
 	if err != nil {
@@ -177,7 +178,7 @@ func acceptRings(link *net.UnixConn) (*segment.Segment, int, error) {
 		return nil, 0, err
 	}
 	if _, err := link.Write(message); err != nil {
-		return rings, 0, socket.Failure(status.ErrPeerFailed, fmt.Errorf("accept rings: %w", err))
+		return rings, 0, fault.System(status.ErrPeerFailed, fmt.Errorf("accept rings: %w", err))
 	}
 	return rings, order, nil
 }

@@ -5,9 +5,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/race"
 	"github.com/oriel-hpc/oriel/internal/transport"
-	"github.com/oriel-hpc/oriel/internal/transport/socket"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -48,7 +48,7 @@ func (c *conn) Send(bufs [][]byte) (int, error) {
 		case errno == unix.EAGAIN:
 			return 0, nil
 		case errno != unix.EINTR:
-			return 0, socket.Failure(status.ErrPeerFailed, errno)
+			return 0, fault.System(status.ErrPeerFailed, errno)
 		}
 	}
 }
@@ -83,7 +83,7 @@ func (c *conn) read(into []byte) ([]byte, error) {
 		case errno == unix.EAGAIN:
 			return nil, nil
 		case errno != unix.EINTR:
-			c.ended = socket.Failure(status.ErrPeerFailed, errno)
+			c.ended = fault.System(status.ErrPeerFailed, errno)
 		}
 	}
 	return nil, c.ended

@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/netif"
 	"github.com/oriel-hpc/oriel/internal/transport"
-	"github.com/oriel-hpc/oriel/internal/transport/socket"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -48,9 +48,9 @@ func (m *medium) bind(host string) (net.Listener, error) {
 		case err == nil:
 			return l, nil
 		case port == 0:
-			return nil, socket.Failure(status.ErrUnavailable, err)
+			return nil, fault.System(status.ErrUnavailable, err)
 		case !errors.Is(err, unix.EADDRINUSE):
-			return nil, socket.Failure(status.ErrUnavailable, fmt.Errorf("ORIEL_TCP_PORTS=%v: %w", m.ports, err))
+			return nil, fault.System(status.ErrUnavailable, fmt.Errorf("ORIEL_TCP_PORTS=%v: %w", m.ports, err))
 		}
 	}
 	return nil, fmt.Errorf("%w: listen: every port of ORIEL_TCP_PORTS=%v is in use: "+

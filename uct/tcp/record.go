@@ -30,11 +30,11 @@ func decodeRecord(b [recordSize]byte, rails int) (record, error) {
 	word := binary.BigEndian.Uint32(b[:])
 	r := record{rail: int(word >> 24), length: int(word & (1<<24 - 1))}
 	if r.rail >= rails || r.length == 0 || r.length > maxPiece {
-		return record{}, brokeProtocol("it announced %d bytes on link %d of %d", r.length, r.rail+1, rails)
+		return record{}, brokeProtocol(fmt.Sprintf("it announced %d bytes on link %d of %d", r.length, r.rail+1, rails))
 	}
 	return r, nil
 }
 
-func brokeProtocol(format string, numbers ...any) error {
-	return fmt.Errorf("%w: striping: %s", status.ErrPeerFailed, fmt.Sprintf(format, numbers...))
+func brokeProtocol(how string) error {
+	return fmt.Errorf("%w: striping: %s", status.ErrPeerFailed, how)
 }

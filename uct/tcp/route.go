@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/netif"
-	"github.com/oriel-hpc/oriel/internal/transport/socket"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -53,10 +53,8 @@ func (m *medium) estimate(theirs place) (hops int, speed netif.Speed) {
 		return 0, 0
 	case !direct:
 		return 2, theirs.speed
-	case ours.speed == 0 || theirs.speed == 0:
-		return 1, max(ours.speed, theirs.speed)
 	}
-	return 1, min(ours.speed, theirs.speed)
+	return 1, span{ours, theirs}.speed()
 }
 
 // reach connects to an address of a peer, unless that is known to be in vain or
@@ -124,5 +122,5 @@ func connectFailure(err error) error {
 			err = unix.ETIMEDOUT // Go's own would pass for the end of a context
 		}
 	}
-	return socket.Failure(status.ErrPeerFailed, err)
+	return fault.System(status.ErrPeerFailed, err)
 }

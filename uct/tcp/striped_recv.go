@@ -2,6 +2,7 @@ package tcp
 
 import (
 	"errors"
+	"fmt"
 	"io"
 )
 
@@ -80,7 +81,7 @@ func (s *striped) readPiece(into []byte) []byte {
 func (s *striped) heard(b []byte, err error) []byte {
 	c := &s.in
 	if c.ended = err; errors.Is(err, io.EOF) && (c.piece.length > 0 || c.have > 0) {
-		c.ended = brokeProtocol("link %d of %d ended in the middle of a transfer", c.rail()+1, len(s.rails))
+		c.ended = brokeProtocol(fmt.Sprintf("link %d of %d ended in the middle of a transfer", c.rail()+1, len(s.rails)))
 	}
 	return b
 }

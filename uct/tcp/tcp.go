@@ -10,13 +10,13 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/oriel-hpc/oriel/internal/config"
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/internal/locality"
 	"github.com/oriel-hpc/oriel/internal/netif"
 	"github.com/oriel-hpc/oriel/internal/transport"
@@ -42,10 +42,10 @@ type medium struct {
 func New(settings *config.Settings) (transport.Transport, error) {
 	interfaces, err := netif.List()
 	if err != nil {
-		return nil, socket.Failure(status.ErrUnavailable, err)
+		return nil, fault.System(status.ErrUnavailable, err)
 	}
 	allowed := settings.NetDevices
-	if allowed.NamesOnly(isRDMA) {
+	if allowed.NamesOnly(func(name string) bool { return isRDMA(name, rdmaDevices()) }) {
 		allowed = config.List{}
 	}
 	m := &medium{host: locality.Host(), ports: settings.TCPPorts, patience: min(maxPatience, settings.PeerTimeout/4)}
@@ -86,16 +86,27 @@ func (m *medium) use(device netif.Interface, places []place) {
 	m.devices = append(m.devices, transport.Device{Name: device.Name, Detail: fmt.Sprint(detail, "MTU ", device.MTU, ", ", device.Speed)})
 }
 
+// rdmaDevices returns the names of this host's RDMA devices.
+func rdmaDevices() (names []string) {
+	entries, _ := os.ReadDir("/sys/class/infiniband") // a host without it has none
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
 // isRDMA reports whether a name in NET_DEVICES is that of an RDMA device. One
 // with a port counts even where it is absent, since a site sets it for all hosts.
-func isRDMA(name string) bool {
+// If a device and an interface share a name, only the port tells them apart.
+func isRDMA(name string, devices []string) bool {
 	device, port, _ := strings.Cut(name, ":")
+	_, err := strconv.ParseUint(port, 10, 8)
+	hasPort := err == nil
+	present := slices.ContainsFunc(devices, func(d string) bool { return strings.EqualFold(d, device) })
 	if _, err := net.InterfaceByName(device); err == nil {
-		return false
+		return hasPort && present
 	}
-	_, noPort := strconv.ParseUint(port, 10, 8)
-	_, absent := os.Stat(filepath.Join("/sys/class/infiniband", strings.ToLower(device)))
-	return noPort == nil || absent == nil
+	return hasPort || present
 }
 
 func (*medium) Name() string { return "tcp" }
@@ -134,15 +145,10 @@ func detach(c *net.TCPConn, closing *lingerers) (*conn, error) {
 	return duplicate(c, closing)
 }
 
-// A borrowed socket stays open for its owner.
-type borrowed struct{ *net.TCPConn }
-
-func (borrowed) Close() error { return nil }
-
 // duplicate makes a conn of c, which stays open.
 func duplicate(c *net.TCPConn, closing *lingerers) (*conn, error) {
 	local := addrPort(c.LocalAddr()).Addr() == addrPort(c.RemoteAddr()).Addr()
-	fd, err := socket.Detach(borrowed{c}) // package net has set TCP_NODELAY
+	fd, err := socket.Duplicate(c) // package net has set TCP_NODELAY
 	if err != nil {
 		return nil, err
 	}

@@ -221,3 +221,17 @@ func FuzzAddress(f *testing.F) {
 		require.Equal(t, encoded, a.encode())
 	})
 }
+
+func TestIsRDMA(t *testing.T) {
+	interfaces, err := net.Interfaces()
+	require.NoError(t, err)
+	shared := interfaces[0].Name
+	devices := []string{"rxe0", "roceP2p1s0", shared}
+	for name, want := range map[string]bool{
+		"rxe0": true, "RXE0": true, "rxe0:1": true, "roceP2p1s0": true, "absent0:1": true, shared + ":1": true,
+		"absent0": false, shared: false,
+	} {
+		require.Equal(t, want, isRDMA(name, devices), name)
+	}
+	require.False(t, isRDMA(shared+":1", nil), "an alias of an interface")
+}

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/oriel-hpc/oriel/internal/transport/socket"
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -96,5 +96,5 @@ func (w *watch) close() {
 }
 
 func watchFailure(call string, err error) error {
-	return socket.Failure(status.ErrLimit, os.NewSyscallError(call, err))
+	return fault.System(status.ErrLimit, os.NewSyscallError(call, err))
 }

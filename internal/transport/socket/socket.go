@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/oriel-hpc/oriel/internal/fault"
 	"github.com/oriel-hpc/oriel/ucs/status"
 )
 
@@ -39,37 +40,34 @@ func Converse(ctx context.Context, c net.Conn, talk func(net.Conn) error) error 
 func Accept(l net.Listener) (net.Conn, error) {
 	c, err := l.Accept()
 	if err != nil && !errors.Is(err, net.ErrClosed) {
-		err = Failure(status.ErrUnavailable, err)
+		err = fault.System(status.ErrUnavailable, err)
 	}
 	return c, err
 }
 
-// Detach takes a socket out of Go's poller. It closes c, and returns a
-// non-blocking, close-on-exec descriptor of the same socket.
+// Detach takes a socket out of Go's poller. It closes c, and returns its
+// [Duplicate].
 func Detach(c interface {
 	net.Conn
 	syscall.Conn
 },
 ) (fd int, err error) {
 	defer func() { _ = c.Close() }() // the copy keeps the socket open
-	raw, err := c.SyscallConn()
-	if err != nil {
-		return -1, Failure(status.ErrClosed, err)
-	}
-	if closed := raw.Control(func(old uintptr) { fd, err = unix.FcntlInt(old, unix.F_DUPFD_CLOEXEC, 3) }); closed != nil {
-		return -1, Failure(status.ErrClosed, closed)
-	}
-	if err != nil {
-		return -1, Failure(status.ErrLimit, fmt.Errorf("copy socket: %w", err))
-	}
-	return fd, nil
+	return Duplicate(c)
 }
 
-// Failure wraps a system's error in the sentinel kind or, if descriptors ran
-// out, in [status.ErrLimit] with the limit's name.
-func Failure(kind, err error) error {
-	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ETOOMANYREFS) {
-		return fmt.Errorf("%w: %w: raise `ulimit -n`", status.ErrLimit, err)
+// Duplicate returns a non-blocking, close-on-exec descriptor of c's socket,
+// which is not in Go's poller. It leaves c open.
+func Duplicate(c syscall.Conn) (fd int, err error) {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return -1, fault.System(status.ErrClosed, err)
 	}
-	return fmt.Errorf("%w: %w", kind, err)
+	if closed := raw.Control(func(old uintptr) { fd, err = unix.FcntlInt(old, unix.F_DUPFD_CLOEXEC, 3) }); closed != nil {
+		return -1, fault.System(status.ErrClosed, closed)
+	}
+	if err != nil {
+		return -1, fault.System(status.ErrLimit, fmt.Errorf("copy socket: %w", err))
+	}
+	return fd, nil
 }
