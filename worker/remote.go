@@ -45,32 +45,53 @@ func (r *RemoteRegion) do(ctx context.Context, op string, a engine.Access, dst, 
 // Put writes src at offset, and returns when src may be reused.
 // [Endpoint.Flush] makes the write visible.
 func (r *RemoteRegion) Put(ctx context.Context, offset int, src []byte) error {
-	if mem := r.inner().Writable(offset, len(src)); mem != nil {
-		if kernel.Copy(mem, src); r.inner().Intact() {
-			return nil
-		}
+	if r.putMapped(offset, src) {
+		return nil
 	}
 	return r.do(ctx, "put", engine.Access{Type: wire.Put, Offset: offset}, nil, src)
 }
 
 // Get reads len(dst) bytes at offset.
 func (r *RemoteRegion) Get(ctx context.Context, offset int, dst []byte) error {
-	if mem := r.inner().Readable(offset, len(dst)); mem != nil {
-		if kernel.Copy(dst, mem); r.inner().Intact() {
-			return nil
-		}
+	if r.getMapped(offset, dst) {
+		return nil
 	}
 	return r.do(ctx, "get", engine.Access{Type: wire.Get, Offset: offset}, dst, nil)
 }
 
 // PutAsync starts a Put.
 func (r *RemoteRegion) PutAsync(ctx context.Context, offset int, src []byte) (Request, error) {
+	if r.putMapped(offset, src) {
+		return Request{}, nil
+	}
 	return r.start(ctx, "put", engine.Access{Type: wire.Put, Offset: offset}, nil, src)
 }
 
 // GetAsync starts a Get.
 func (r *RemoteRegion) GetAsync(ctx context.Context, offset int, dst []byte) (Request, error) {
+	if r.getMapped(offset, dst) {
+		return Request{}, nil
+	}
 	return r.start(ctx, "get", engine.Access{Type: wire.Get, Offset: offset}, dst, nil)
+}
+
+// putMapped and getMapped report false for anything unusual, and leave that to the general path.
+func (r *RemoteRegion) putMapped(offset int, src []byte) bool {
+	mem := r.inner().Writable(offset, len(src))
+	if mem == nil {
+		return false
+	}
+	kernel.Copy(mem, src)
+	return r.inner().Intact()
+}
+
+func (r *RemoteRegion) getMapped(offset int, dst []byte) bool {
+	mem := r.inner().Readable(offset, len(dst))
+	if mem == nil {
+		return false
+	}
+	kernel.Copy(dst, mem)
+	return r.inner().Intact()
 }
 
 func (r *RemoteRegion) start(ctx context.Context, op string, a engine.Access, dst, src []byte) (Request, error) {

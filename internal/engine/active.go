@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -88,6 +89,9 @@ func (w *Worker) dispatch(id uint16, current *atomic.Pointer[Handler]) {
 			w.runHandler(ctx, id, *current.Load(), info.From, buf[:header:header], buf[header:info.Length:info.Length])
 			if len(buf) > keptMessage {
 				buf = nil
+			}
+			if w.sharesP && !w.active.holds(want.pattern()) {
+				runtime.Gosched() // to whoever waits for the handler's work
 			}
 		}
 	}

@@ -38,7 +38,7 @@ func (c *Channel) Exchange(ctx context.Context, env Envelope, src []byte, want R
 // r's owner. If it can, it sends the message behind r's requests, and so saves a round trip.
 func (c *Channel) FlushAndExchange(ctx context.Context, r *Remote, env Envelope, src []byte, want Receive, dst []byte) (Info, error) {
 	e, h := r.endpoint, c.header(&env)
-	h.Op, h.Length = 1, uint32(len(src))
+	h.Op, h.Length = wire.BehindLane, uint32(len(src))
 	e.mu.Lock()
 	behind := e.queues[wire.ClassWindow].head == nil && !e.flying() && c.Err() == nil && e.tryAdd(&h, c.class, src)
 	if behind {

@@ -209,7 +209,7 @@ func (e *Endpoint) endPayload() error {
 func (e *Endpoint) handle(h *wire.Header, payload []byte) error {
 	switch h.Type {
 	case wire.Eager, wire.Offer:
-		if h.Type == wire.Eager && h.Op != 0 {
+		if h.Type == wire.Eager && h.Op == wire.BehindLane {
 			e.onLane(h, payload)
 			break
 		}

@@ -96,6 +96,9 @@ func (c *Channel) SendShort(e *Endpoint, channel uint32, tag uint64, data []byte
 }
 
 func (c *Channel) sendAtOnce(env *Envelope, parts [][]byte) bool {
+	if len(parts) == 2 && len(parts[0]) == 0 {
+		parts = parts[1:] // an active message with no header
+	}
 	if len(parts) == 1 && !env.Sync && c.SendShort(env.To, env.Channel, env.Tag, parts[0]) {
 		return true
 	}

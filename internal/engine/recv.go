@@ -79,6 +79,13 @@ func (c *Channel) Probe(want Receive) (Info, error) {
 	return Info{}, err
 }
 
+// holds reports whether a message that matches p waits.
+func (c *Channel) holds(p match.Pattern) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.messages.Find(p) != nil
+}
+
 func (m *message) info() Info { return Info{m.Tag, m.size, m.from} }
 
 func (c *Channel) start(o *op, want *Receive, dst []byte) {

@@ -31,7 +31,7 @@ type vigil struct {
 // recvAtOnce keeps a vigil, and reports whether that brought the message.
 func (c *Channel) recvAtOnce(want *Receive, buf []byte) (info Info, ok bool) {
 	w := c.worker
-	if want.Mode != Take || !w.spins() || !w.tryLock() {
+	if want.Mode == Peek || !w.keepsVigils(c) || !w.tryLock() {
 		return info, false
 	}
 	v, from := &w.vigil, want.From
@@ -50,6 +50,12 @@ func (c *Channel) recvAtOnce(want *Receive, buf []byte) (info Info, ok bool) {
 	}
 	w.unlock()
 	return info, ok
+}
+
+// keepsVigils is spins, but a vigil is brief enough for a process with one P too.
+// The library's own receives still leave that P to the program.
+func (w *Worker) keepsVigils(c *Channel) bool {
+	return w.spins() || w.pinned && w.spinTime > 0 && !c.served() && !w.crowded.Load() && w.followers.Load() == 0
 }
 
 // isFirst reports whether the next message to match a pattern is for the caller.

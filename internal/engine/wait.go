@@ -38,6 +38,7 @@ const (
 type pacing struct {
 	spinTime time.Duration
 	sharesP  bool // the goroutine that is awaited may need this one's P
+	pinned   bool // it has one P, which no other rank shares
 	nudge    chan struct{}
 
 	crowded   atomic.Bool  // ranks outnumber cores
@@ -55,6 +56,7 @@ func (w *Worker) initPacing() {
 	w.nudge = make(chan struct{}, 1)
 	w.hoggedAt.Store(int64(-hogMemory))
 	w.sharesP = runtime.GOMAXPROCS(0) == 1
+	w.pinned = w.sharesP && (w.job == nil || !w.job.InProcess)
 	if job := w.job; job != nil && job.InProcess {
 		w.sharesP = w.sharesP || job.Size > runtime.GOMAXPROCS(0)
 	} else if job != nil && job.OneHost {

@@ -45,7 +45,7 @@ const (
 
 	// Messages with tag Offset on channel Target. Kind is their Class.
 
-	Eager // the payload is the message; unless Op is 0, it waits for the lane's requests before it
+	Eager // the payload is the message; see BehindLane
 	Offer // the payload is the message's size, and a transport's key to it if any; a Reply says that it was taken
 
 	// The lane: requests to region Target, served in order on ClassWindow's credit.
@@ -176,6 +176,9 @@ func (h *Header) Class() Class {
 	}
 	return Classes
 }
+
+// BehindLane is the Op of an Eager frame that waits for the lane's requests before it.
+const BehindLane = 1
 
 // Cost is the credit that the frame spends. A plain read pays for its reply.
 // A Get with FlagRows pays only for its description, so the engine bounds the
