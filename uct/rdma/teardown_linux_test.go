@@ -56,9 +56,12 @@ func live(t *testing.T, lib verbs.Library) (err error) {
 	if _, err := conns[0].Send([][]byte{mem[:bufferSize]}); err != nil {
 		return err
 	}
+	if _, err := receive(t, conns[1]); err != nil { // leaves one piece lent and one waiting
+		return err
+	}
 	conns[1].Arm(false)
 	conns[1].Notice()
-	_, err = receive(t, conns[1]) // leaves one piece lent and one waiting
+	_, err = conns[1].Send(nil) // Recv would report their failure only after what has arrived
 	return err
 }
 
