@@ -93,9 +93,17 @@ func Copy(dst []byte, dstStride int, src []byte, srcStride, n, count int) {
 
 // copyWords checks no bounds. That is sound because the strides are not negative
 // and each slice ends with its last word.
-func copyWords(dst []byte, dstStride int, src []byte, srcStride, count int) {
+//
+// It reads each word before it writes it, because loads that miss the cache overlap
+// and stores take turns. The result only keeps the compiler from dropping those loads.
+//
+//go:noinline
+func copyWords(dst []byte, dstStride int, src []byte, srcStride, count int) (touched byte) {
 	to, from := unsafe.Pointer(&dst[0]), unsafe.Pointer(&src[0])
 	for d, s := 0, 0; count > 0; d, s, count = d+dstStride, s+srcStride, count-1 {
-		*(*[8]byte)(unsafe.Add(to, d)) = *(*[8]byte)(unsafe.Add(from, s))
+		word := (*[8]byte)(unsafe.Add(to, d))
+		touched |= word[0]
+		*word = *(*[8]byte)(unsafe.Add(from, s))
 	}
+	return touched
 }
