@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -26,12 +27,12 @@ func (s *sender) send(fd int, bufs [][]byte) (int, unix.Errno) {
 	var n uintptr
 	var errno unix.Errno
 	if count == 1 {
-		n, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd),
+		n, _, errno = syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd),
 			uintptr(unsafe.Pointer(s.vector[0].Base)), uintptr(total), sendFlags, 0, 0)
 	} else if count > 1 {
 		header := unix.Msghdr{Iov: &s.vector[0]}
 		header.SetIovlen(count)
-		n, _, errno = unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&header)), sendFlags)
+		n, _, errno = syscall.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&header)), sendFlags)
 	}
 	clear(s.vector[:count])
 	return int(n), errno
@@ -40,7 +41,7 @@ func (s *sender) send(fd int, bufs [][]byte) (int, unix.Errno) {
 // receive makes one system call. The raw call is sound because it does not
 // block, and the kernel writes only within into, which is not empty.
 func receive(fd int, into []byte) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd),
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd),
 		uintptr(unsafe.Pointer(&into[0])), uintptr(len(into)), unix.MSG_DONTWAIT, 0, 0)
 	return int(n), errno
 }
